@@ -1,0 +1,1 @@
+"""Pretrain and fine-tune VideoMAE with the published recipe on the GPUs you have."""

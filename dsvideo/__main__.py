@@ -1,0 +1,3 @@
+from dsvideo.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,42 @@
+"""The `dsvideo` command: one module per subcommand, each with a `main(argv) -> int`."""
+
+import importlib
+import re
+import sys
+from collections.abc import Sequence
+
+from dsvideo.errors import UserError, did_you_mean
+
+COMMANDS = {
+    "pretrain": "pretrain a masked autoencoder",
+    "finetune": "train a classifier",
+    "evaluate": "measure a classifier's accuracy, or predict labels",
+    "extract": "write feature vectors of videos",
+    "reconstruct": "draw what a pretrained model makes of a masked clip",
+    "export": "write weights for transformers or the original VideoMAE",
+    "plan": "say whether a run fits, how, and how long it will take",
+    "check": "find unreadable and duplicate videos",
+    "prepare": "re-encode videos so that they decode fast",
+    "report": "write an HTML page of one or more runs",
+    "doctor": "check the installation and the network",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # The deepspeed launcher puts --local_rank before the command. LOCAL_RANK says the same.
+    words = [w for w in (sys.argv[1:] if argv is None else argv) if not re.fullmatch(r"--local.rank=\d+", w)]
+    if not words or words[0] in ("-h", "--help"):
+        print("usage: dsvideo COMMAND [--help]\n")
+        print("\n".join(f"  {name:<12} {text}" for name, text in COMMANDS.items()))
+        return 0
+    try:
+        if words[0] not in COMMANDS:
+            raise UserError(
+                f"Unknown command {words[0]}.{did_you_mean(words[0], COMMANDS)} See dsvideo --help."
+            )
+        return importlib.import_module(f"dsvideo.cli.{words[0]}").main(words[1:])
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

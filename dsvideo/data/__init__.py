@@ -1,0 +1,1 @@
+"""From lists and folders of videos to batches of clips."""

@@ -1,0 +1,16 @@
+"""One entry of a data set."""
+
+from dataclasses import dataclass
+
+NO_LABEL = -1
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp"})
+
+
+@dataclass(frozen=True, slots=True)
+class Video:
+    """A video file, or a folder of extracted frames."""
+
+    path: str
+    label: int = NO_LABEL
+    start: int = 0  # frames to pass over at the beginning
+    total: int | None = None  # the most frames to use from there; None for all
