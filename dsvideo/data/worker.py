@@ -1,0 +1,92 @@
+"""A worker process of `Pool`, and the messages that the two exchange over a socket."""
+
+import ctypes
+import os
+import pickle
+import signal
+import socket
+import struct
+import sys
+import traceback
+from typing import Any
+
+import numpy as np
+
+# Schedulers and terminals signal every process of a job. Stopping is the trainer's business.
+IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+PR_SET_PDEATHSIG = 1
+
+_parent: socket.socket | None = None  # set while a job runs
+
+
+def heartbeat() -> None:
+    """Restart the running job's timeout. For long jobs that can tell that they are getting on."""
+    if _parent is not None:
+        send(_parent, encode(None))
+
+
+def encode(message: object) -> list[memoryview]:
+    """A pickle and, uncopied, the arrays in it."""
+    buffers: list[pickle.PickleBuffer] = []
+    body = pickle.dumps(message, protocol=5, buffer_callback=buffers.append)
+    return [memoryview(body), *(buffer.raw() for buffer in buffers)]
+
+
+def decode(parts: list[memoryview]) -> Any:
+    return pickle.loads(parts[0], buffers=parts[1:])
+
+
+def send(channel: socket.socket, parts: list[memoryview]) -> None:
+    channel.sendall(struct.pack(f"{len(parts) + 1}Q", len(parts), *map(len, parts)))
+    for part in filter(len, parts):
+        channel.sendall(part)
+
+
+def receive(channel: socket.socket) -> list[memoryview]:
+    (count,) = struct.unpack("Q", _read(channel, 8))
+    return [_read(channel, size) for size in struct.unpack(f"{count}Q", _read(channel, 8 * count))]
+
+
+def _read(channel: socket.socket, size: int) -> memoryview:
+    data = rest = np.empty(size, np.uint8).data
+    while len(rest):
+        # MSG_WAITALL takes a whole clip in one call, so the trainer's GIL is asked for once.
+        if not (count := channel.recv_into(rest, 0, socket.MSG_WAITALL)):
+            raise EOFError
+        rest = rest[count:]
+    return data
+
+
+def _answer(channel: socket.socket, job: list[memoryview]) -> list[memoryview]:
+    global _parent
+    try:
+        function, args = decode(job)  # imports the function's module
+        _parent = channel
+        heartbeat()
+        return encode((function(*args), None))
+    except Exception as error:
+        trace = traceback.format_exc()
+        error.add_note(f"In a worker:\n{trace}")
+        try:
+            decode(answer := encode((None, error)))
+            return answer
+        except Exception:
+            return encode((None, RuntimeError(trace)))
+    finally:
+        _parent = None
+
+
+def serve(descriptor: int) -> None:
+    """Answer each job with heartbeats (None) and then (result, error), until the parent goes."""
+    for number in IGNORED_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    if sys.platform == "linux":  # a hung decoder would never notice the closed socket
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    # A late import, such as torch's from a network disk, is slow but no hang.
+    sys.addaudithook(lambda event, _: heartbeat() if event == "import" else None)
+    channel = socket.socket(fileno=descriptor)
+    try:
+        while True:
+            send(channel, _answer(channel, receive(channel)))
+    except (EOFError, ConnectionError):
+        os._exit(0)
