@@ -8,6 +8,10 @@ class UserError(Exception):
     """Bad input or an unfit machine. The message names the cause and the fix."""
 
 
+class ReportedElsewhere(UserError):
+    """An error that another rank prints."""
+
+
 class UnreadableVideo(UserError):
     """One video gave no frames."""
 

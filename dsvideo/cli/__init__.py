@@ -3,9 +3,10 @@
 import importlib
 import re
 import sys
+import time
 from collections.abc import Sequence
 
-from dsvideo.errors import UserError, did_you_mean
+from dsvideo.errors import ReportedElsewhere, UserError, did_you_mean
 
 COMMANDS = {
     "pretrain": "pretrain a masked autoencoder",
@@ -35,6 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
                 f"Unknown command {words[0]}.{did_you_mean(words[0], COMMANDS)} See dsvideo --help."
             )
         return importlib.import_module(f"dsvideo.cli.{words[0]}").main(words[1:])
+    except ReportedElsewhere:
+        time.sleep(3)  # launchers kill every rank when one fails, so let the one that reports go first
+        return 2
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

@@ -1,0 +1,12 @@
+"""The networks: plain `nn.Module`s with the original parameter names."""
+
+from dsvideo.architecture import Architecture
+from dsvideo.models.autoencoder import MaskedAutoencoder
+from dsvideo.models.classifier import Classifier
+
+Model = MaskedAutoencoder | Classifier
+
+
+def build_model(architecture: Architecture) -> Model:
+    """A model without values. Fill it from `initial_value` or from stored weights."""
+    return Classifier(architecture) if architecture.classes else MaskedAutoencoder(architecture)

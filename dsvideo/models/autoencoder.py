@@ -1,0 +1,127 @@
+"""The pretraining model and its loss."""
+
+from typing import Any
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from dsvideo.architecture import Architecture
+from dsvideo.models.block import Block
+from dsvideo.models.encoder import Trunk
+from dsvideo.models.linear import EPS, Linear
+from dsvideo.models.tokens import Positions, cut
+from dsvideo.recompute import TARGET_CLIPS
+
+
+class Encoder(Trunk):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.norm = nn.LayerNorm(architecture.encoder_embed_dim, eps=EPS)
+
+    def forward(self, clips: Tensor, visible: Tensor | None = None) -> Tensor:
+        return self.norm(self.encode(clips, visible))
+
+
+class Decoder(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        width, heads = architecture.decoder_embed_dim, architecture.decoder_num_heads
+        self.blocks = nn.ModuleList(
+            Block(width, heads, architecture.mlp_width(width)) for _ in range(architecture.decoder_depth)
+        )
+        self.norm = nn.LayerNorm(width, eps=EPS)
+        self.head = Linear(width, architecture.token_values)
+
+    def forward(self, x: Tensor, scored: int) -> Tensor:
+        """Predicts the last `scored` tokens. The last block works on no others."""
+        *inner, last = self.blocks
+        for block in inner:
+            x = block(x)
+        return self.head(self.norm(last(x, None, x.shape[1] - scored)))
+
+
+class MaskedAutoencoder(nn.Module):
+    """Clips are uint8, (clips, 3, T, H, W). Masks are token numbers, (clips, count), in three sets:
+
+    `visible` go through the encoder. `scored` are predicted. `unscored` (dual masking only) get a mask token
+    as well, but are no part of the loss.
+    """
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.mask_token = nn.Parameter(torch.empty(1, 1, architecture.decoder_embed_dim))
+        self.encoder = Encoder(architecture)
+        self.encoder_to_decoder = Linear(
+            architecture.encoder_embed_dim, architecture.decoder_embed_dim, bias=False
+        )
+        self.decoder = Decoder(architecture)
+        self.positions = Positions(architecture, architecture.decoder_embed_dim)
+
+    def forward(
+        self, clips: Tensor, visible: Tensor, scored: Tensor, unscored: Tensor | None = None
+    ) -> Tensor:
+        """The loss of each clip, in fp32."""
+        return _SquaredError.apply(
+            self.predict(clips, visible, scored, unscored), clips, scored, self.architecture
+        )
+
+    def predict(
+        self, clips: Tensor, visible: Tensor, scored: Tensor, unscored: Tensor | None = None
+    ) -> Tensor:
+        """(clips, scored, values): normalised pixels laid out as (time, row, column, channel)."""
+        x = self.encoder_to_decoder(self.encoder(clips, visible))
+        table = self.positions(clips, x)
+        masked = scored if unscored is None else torch.cat([unscored, scored], dim=1)
+        x = torch.cat([x + table[visible], self.mask_token + table[masked]], dim=1)
+        return self.decoder(x, scored.shape[1])
+
+    def features(self, clips: Tensor) -> Tensor:
+        """One vector per clip: the mean of the encoder's output with every token visible."""
+        return self.encoder(clips).mean(dim=1)
+
+
+def targets(clips: Tensor, scored: Tensor, architecture: Architecture) -> Tensor:
+    """(clips, scored, 3, pixels): each token's channels with mean 0 and deviation 1.
+
+    Always fp32: half precision cannot resolve the contrast of a bright, flat patch.
+    """
+    pixels = cut(clips, architecture, scored).to(torch.float32)
+    pixels -= pixels.mean(dim=-1, keepdim=True)
+    deviation = torch.linalg.vector_norm(pixels, dim=-1, keepdim=True) / (pixels.shape[-1] - 1) ** 0.5
+    return pixels.div_(deviation + 255e-6)  # the published 1e-6, for pixels that go up to 255
+
+
+class _SquaredError(torch.autograd.Function):
+    """Mean squared error per clip that allocates nothing as large as the prediction.
+
+    The prediction's memory is reused, first for the residual and then for the gradient.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, prediction: Tensor, clips: Tensor, scored: Tensor, architecture: Architecture
+    ) -> Tensor:
+        residual = prediction.detach()
+        losses = []
+        for out, pixels, which in zip(
+            *(t.split(TARGET_CLIPS) for t in (residual, clips, scored)), strict=True
+        ):
+            error = rearrange(targets(pixels, which, architecture), "b n c p -> b n (p c)").neg_().add_(out)
+            # Token by token: one fp32 norm over two million values loses four digits on a CPU.
+            losses.append(torch.linalg.vector_norm(error, dim=-1).square().mean(dim=1) / error.shape[-1])
+            out.copy_(error)
+            del error
+        ctx.save_for_backward(residual)
+        return torch.cat(losses)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (residual,) = ctx.saved_tensors
+        factors = grad * (2 / residual[0].numel())
+        for out, factor in zip(residual.split(TARGET_CLIPS), factors.split(TARGET_CLIPS), strict=True):
+            out.mul_(
+                factor[:, None, None]
+            )  # the factor stays fp32: rounding it would bias the whole gradient
+        return residual, None, None, None

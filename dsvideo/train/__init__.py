@@ -1,0 +1,1 @@
+"""Everything that runs on ranks. The only package that imports DeepSpeed."""

@@ -1,0 +1,1 @@
+"""Weight files: ours, the original VideoMAE's and those of `transformers`."""

@@ -1,0 +1,82 @@
+"""Our weight file: fp32 safetensors under the original names, with the architecture in its metadata."""
+
+import json
+import math
+import struct
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from dsvideo.architecture import Architecture
+from dsvideo.errors import UserError
+from dsvideo.files import replacing
+
+FORMAT_VERSION = 1
+
+
+def describe(architecture: Architecture) -> dict[str, str]:
+    """The metadata that makes a safetensors file one of ours."""
+    return {
+        "format": "pt",
+        "format_version": str(FORMAT_VERSION),
+        "architecture": json.dumps(asdict(architecture)),
+    }
+
+
+def write_tensors(
+    path: Path, shapes: Mapping[str, Sequence[int]], tensors: Iterable[Tensor], metadata: Mapping[str, str]
+) -> int:
+    """Write fp32 `tensors`, in the order of `shapes`, atomically. Returns the file's CRC-32.
+
+    The safetensors library wants them all in memory at once; this holds one at a time.
+    """
+    entries: dict[str, object] = {"__metadata__": dict(metadata)}
+    end = 0
+    for name, shape in shapes.items():
+        start, end = end, end + 4 * math.prod(shape)
+        entries[name] = {"dtype": "F32", "shape": list(shape), "data_offsets": [start, end]}
+    header = json.dumps(entries).encode()
+    header += b" " * (-len(header) % 8)
+    header = struct.pack("<Q", len(header)) + header
+    with replacing(path) as file:
+        file.write(header)
+        checksum = zlib.crc32(header)
+        for _, tensor in zip(shapes, tensors, strict=True):
+            data = tensor.detach().float().cpu().contiguous().numpy().data
+            file.write(data)
+            checksum = zlib.crc32(data, checksum)
+    return checksum
+
+
+def read_tensor(path: Path, name: str) -> Tensor:
+    # Opened anew each time: the pages of a file that stays mapped count as this process's memory.
+    with safe_open(path, "pt") as file:
+        return file.get_tensor(name).float()
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    try:
+        with safe_open(path, "pt") as file:
+            return file.metadata() or {}
+    except (SafetensorError, OSError) as error:
+        raise UserError(f"{path} is not a whole safetensors file ({error}). Copy it again.") from None
+
+
+def read_architecture(path: Path) -> Architecture | None:
+    """None for a safetensors file that is not ours."""
+    metadata = read_metadata(path)
+    if "architecture" not in metadata or "format_version" not in metadata:
+        return None
+    if metadata["format_version"] != str(FORMAT_VERSION):
+        raise UserError(
+            f"{path} has format {metadata['format_version']}, from a newer dsvideo. Upgrade dsvideo."
+        )
+    try:
+        fields = json.loads(metadata["architecture"])
+        return Architecture(**{**fields, "classes": tuple(fields["classes"])})
+    except (ValueError, TypeError, KeyError) as error:
+        raise UserError(f"The architecture in {path} is damaged ({error}). Copy the file again.") from None
