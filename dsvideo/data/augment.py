@@ -46,7 +46,7 @@ class Resize:
         flags = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INP | Interpolation.FULL_CHR_H_INT
         source = av.VideoFrame.from_numpy_buffer(image, "rgb24")
         frame = self._scaler.reformat(source, width, height, "gbrp", interpolation=flags, threads=1)
-        green, blue, red = (np.frombuffer(p, np.uint8).reshape(height, -1)[:, :width] for p in frame.planes)
+        green, blue, red = (np.asarray(plane).reshape(height, -1)[:, :width] for plane in frame.planes)
         return np.stack([red, green, blue])
 
 

@@ -100,9 +100,8 @@ def _random_frames(count: int, spec: ClipSpec, seed: Seed) -> list[int]:
 
 
 def _dense_frames(count: int, spec: ClipSpec, start: int) -> list[int]:
-    """A video that ends too soon repeats the last frame taken."""
-    frames = list(range(start, count, spec.sampling_rate)[: spec.num_frames])
-    return frames + frames[-1:] * (spec.num_frames - len(frames))
+    """A video that ends too soon repeats its last frame."""
+    return [min(index, count - 1) for index in range(start, start + spec.span, spec.sampling_rate)]
 
 
 def _segment_frames(count: int, spec: ClipSpec, phase: float | np.ndarray) -> list[int]:

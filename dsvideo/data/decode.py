@@ -1,9 +1,8 @@
 """Frames by number from a video file or a folder of images, whichever reader it takes."""
 
 import importlib.util
-import re
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -12,10 +11,11 @@ from typing import Protocol, TypeVar
 
 import av
 import numpy as np
-from PIL import Image, ImageOps
 
-from dsvideo.data.track import NOMINAL_FPS, DecodeError, Track, display_matrix
-from dsvideo.data.video import IMAGE_SUFFIXES, Video
+from dsvideo.data.decord_track import Declined, DecordTrack
+from dsvideo.data.frames import FrameFolder
+from dsvideo.data.track import DecodeError, Track
+from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo, UserError, did_you_mean
 
 DECODERS = ("auto", "decord", "pyav")
@@ -34,8 +34,10 @@ class Reader(Protocol):
     frames: int
     fps: float
 
-    def read(self, indices: Sequence[int]) -> Generator[np.ndarray, None, None]:
+    def read(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         """RGB frames, (H, W, 3). `indices` rise strictly."""
+
+    def close(self) -> None: ...
 
 
 def read_frames(
@@ -57,11 +59,10 @@ def read_frames(
         for slot, index in enumerate(indices):
             slots[span[index]].append(slot)
         order, frames = sorted(slots), None
-        with closing(reader.read(order)) as images:
-            for index, image in zip(order, map(transform, images), strict=True):
-                if frames is None:
-                    frames = np.empty((len(indices), *image.shape), np.uint8)
-                frames[slots[index]] = image
+        for index, image in zip(order, map(transform, reader.read(order)), strict=True):
+            if frames is None:
+                frames = np.empty((len(indices), *image.shape), np.uint8)
+            frames[slots[index]] = image
         assert frames is not None
         return frames
 
@@ -81,24 +82,22 @@ def probe(video: Video, decoder: str = "auto") -> VideoInfo:
 def with_reader(video: Video, use: Callable[[Reader, range], T], decoder: str = "auto") -> T:
     """`use(reader, the video's frame numbers)`, with one reader after another until it succeeds."""
     check_decoder(decoder)
-    reason = ""
-    try:
-        for open_reader in _readers(Path(video.path).absolute(), decoder):
-            try:
-                reader = open_reader()
+    for open_reader in _readers(video, decoder):
+        try:
+            with closing(open_reader()) as reader:
                 if not reader.frames:
                     raise DecodeError("no frame of it decodes")
-                if span := range(reader.frames)[video.start :][: video.total]:
-                    return use(reader, span)
-                raise DecodeError(f"it has {reader.frames} frames, and the list asks for none of them")
-            except _Declined:
-                continue
-            except av.InvalidDataError:
-                reason = "it is not a video, or is damaged or cut short"
-            except (DecodeError, av.FFmpegError) as error:
-                reason = getattr(error, "strerror", None) or str(error)
-    except DecodeError as error:
-        reason = str(error)
+                if not (span := range(reader.frames)[video.start :][: video.total]):
+                    raise DecodeError(f"its {reader.frames} frames lie outside the list's start and total")
+                return use(reader, span)
+        except Declined:
+            continue
+        except (av.InvalidDataError, av.EOFError):
+            reason = "it is not a video, or is damaged or cut short"
+        except av.FFmpegError as error:
+            reason = str(error.strerror)
+        except DecodeError as error:
+            reason = str(error)
     raise UnreadableVideo(video.path, reason)
 
 
@@ -110,86 +109,18 @@ def check_decoder(decoder: str) -> None:
         raise UserError("decord is not installed. Use --decoder auto, which gives the same frames.")
 
 
-def _readers(path: Path, decoder: str) -> list[Callable[[], Reader]]:
+def _readers(video: Video, decoder: str) -> list[Callable[[], Reader]]:
+    path = Path(video.path).absolute()
     try:
         if path.is_dir():
             return [partial(FrameFolder, path)]
         if not path.stat().st_size:
-            raise DecodeError("it is empty")
+            raise UnreadableVideo(video.path, "it is empty")
     except (FileNotFoundError, ValueError):
-        raise DecodeError("there is no such file") from None
+        raise UnreadableVideo(video.path, "there is no such file") from None
     except OSError as error:
-        raise DecodeError(error.strerror) from None
+        raise UnreadableVideo(video.path, str(error.strerror)) from None
     pyav: list[Callable[[], Reader]] = [partial(Track, path), partial(Track, path, careful=True)]
-    decord = partial(Decord, path)
+    decord = partial(DecordTrack, path)
     # PyAV is the faster on every kind of file measured.
     return [decord, *pyav] if decoder == "decord" else [*pyav, decord]
-
-
-class _Declined(Exception):
-    """decord cannot help. Its messages mislead, so the reason given is PyAV's."""
-
-
-class Decord:
-    """decord, for the kinds of file on which it gives exactly `Track`'s frames."""
-
-    def __init__(self, path: Path) -> None:
-        if importlib.util.find_spec("decord") is None or not self.is_exact(path):
-            raise _Declined
-        import decord
-
-        decord.logging.set_level(decord.logging.QUIET)
-        try:
-            self._reader = decord.VideoReader(str(path), num_threads=1)
-        except (RuntimeError, UnicodeError, decord.DECORDError):
-            raise _Declined from None
-        self.frames, self.fps = len(self._reader), float(self._reader.get_avg_fps())
-
-    def read(self, indices: Sequence[int]) -> Generator[np.ndarray, None, None]:
-        import decord
-
-        try:
-            batch = self._reader.get_batch(indices).asnumpy()
-        except (RuntimeError, decord.DECORDError):
-            raise _Declined from None
-        finally:
-            del self._reader  # alive, it goes on decoding in the background
-        yield from batch
-
-    @staticmethod
-    def is_exact(path: Path) -> bool:
-        return False
-
-
-class FrameFolder:
-    """Extracted frames, in natural order: 2.jpg comes before 10.jpg."""
-
-    fps = NOMINAL_FPS
-
-    def __init__(self, path: Path) -> None:
-        try:
-            files = [f for f in path.iterdir() if f.suffix.lower() in IMAGE_SUFFIXES and f.name[0] != "."]
-        except OSError as error:
-            raise DecodeError(error.strerror) from None
-        if not files:
-            raise DecodeError("it is a folder without images")
-        self._files = sorted(files, key=_natural)
-        self.frames = len(files)
-
-    def read(self, indices: Sequence[int]) -> Generator[np.ndarray, None, None]:
-        size = _load(self._files[0]).size
-        for index in indices:
-            yield np.asarray(_load(self._files[index]).resize(size, Image.Resampling.BILINEAR))
-
-
-def _load(file: Path) -> Image.Image:
-    try:
-        with Image.open(file) as image:
-            return ImageOps.exif_transpose(image).convert("RGB")
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-        raise DecodeError(f"its frame {file.name} is damaged or not an image") from None
-
-
-def _natural(file: Path) -> tuple[list[int | str], str]:
-    parts = re.split(r"(\d+)", file.stem.lower())
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], file.name

@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from pathlib import Path
@@ -45,9 +45,10 @@ class Pool:
         self._jobs: SimpleQueue[tuple[Future, Callable, tuple] | None] = SimpleQueue()
         self._closed = False
         self._workers = [_Worker(timeout) for _ in range(workers)]
+        owners: Sequence[_Worker | None] = self._workers or (None,)
         self._threads = [
             threading.Thread(target=self._serve, args=(own,), name="dsvideo-pool", daemon=True)
-            for own in self._workers or [None]
+            for own in owners
         ]
         for thread in self._threads:
             thread.start()
@@ -116,10 +117,9 @@ class _Worker:
             with theirs:
                 self._channel.setblocking(True)  # whatever socket.setdefaulttimeout says
                 theirs.setblocking(True)
-                path = [str(entry) for entry in sys.path]
-                code = f"import sys; sys.path[:] = {path!a}; import {worker.__name__} as w; w.serve({theirs.fileno()})"
+                code = f"import sys; sys.path[:] = sys.argv[2:]; import {worker.__name__} as w; w.serve()"
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", code],
+                    [sys.executable, "-c", code, str(theirs.fileno()), *map(str, sys.path)],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],

@@ -1,15 +1,16 @@
 """The frames of one video file, by number, through PyAV."""
 
-import itertools
 from bisect import bisect_right
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import NamedTuple, cast
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.sidedata.sidedata import SideDataContainer
 from av.stream import Discard, Disposition
 from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
@@ -40,103 +41,101 @@ class Track:
 
     def __init__(self, path: Path, careful: bool = False) -> None:
         self.path = path
-        with self._open() as container:
-            stream = _main_stream(container)
-            context = stream.codec_context
-            self.container: str = container.format.name.split(",")[0]
-            self.codec: str = context.codec.canonical_name
-            self.fps = float(stream.average_rate or stream.guessed_rate or NOMINAL_FPS)
-            self.stored_size = context.width, context.height
-            aspect = float(stream.sample_aspect_ratio or 1)
-            self.size = round(context.width * (aspect if abs(aspect - 1) > 0.01 else 1)), context.height
-            # Other containers get their timestamps by guesswork, which fails once frames are reordered.
-            stamped = self.container in STAMPED or (self.container == "avi" and not context.has_b_frames)
-            self.entries = None if careful else _scan(container, stream)
-        self.times = _times(self.entries) if self.entries and stamped else None
-        if self.times:
-            self.frames = len(self.times)
-        elif self.entries and self.entries[0].key and self.container == "avi":
-            self.frames = len(self.entries)
-        else:
-            self.frames = sum(1 for _ in self._decode_all())
+        self._file, self._stream = _open(path)
+        try:
+            self._survey(careful)
+        except BaseException:
+            self.close()
+            raise
 
-    def read(self, indices: Sequence[int]) -> Generator[np.ndarray, None, None]:
+    def read(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         """RGB frames, (H, W, 3). `indices` rise strictly."""
-        reformatter, matrix = VideoReformatter(), None
-        with closing(self._by_time(indices) if self.times else self._by_count(indices)) as frames:
-            for frame in frames:
-                matrix = matrix or display_matrix(frame)
-                rgb = reformatter.reformat(frame, *self.size, "rgb24", threads=1)
-                yield _upright(rgb.to_ndarray(), matrix)
+        converter, matrix = VideoReformatter(), None
+        for frame in self._by_time(indices) if self.times else self._by_count(indices):
+            matrix = matrix or display_matrix(frame)
+            yield _upright(converter.reformat(frame, *self.size, "rgb24", threads=1).to_ndarray(), matrix)
 
     def keyframes(self) -> Iterator[av.VideoFrame]:
-        """The only frames at which size and pixel format can change."""
-        with self._open() as container:
-            stream = _main_stream(container)
-            for packet in _packets(container, stream):
-                if packet.is_keyframe:
-                    yield from stream.decode(packet) + stream.decode(None)
-                    stream.codec_context.flush_buffers()
+        """The only frames at which the size and the pixel format can change."""
+        for packet in self._rewind():
+            if packet.is_keyframe:
+                yield from self._stream.decode(packet) + self._stream.decode(None)
+                self._stream.codec_context.flush_buffers()
 
-    def _open(self) -> InputContainer:
-        # The prefix and the whitelist keep a name such as "http:a.mp4", or a playlist, off the network.
-        return av.open(
-            f"file:{self.path}", container_options={"protocol_whitelist": "file"}, metadata_errors="ignore"
-        )
+    def close(self) -> None:
+        self._file.close()
+
+    def _survey(self, careful: bool) -> None:
+        stream, context = self._stream, self._stream.codec_context
+        self.container: str = self._file.format.name.split(",")[0]
+        self.codec: str = context.codec.canonical_name
+        self.fps = float(stream.average_rate or stream.guessed_rate or NOMINAL_FPS)
+        width, height, aspect = context.width, context.height, float(stream.sample_aspect_ratio or 1)
+        # AVI stores no timestamps, and the guessed ones are wrong once frames are reordered.
+        stamped = self.container in STAMPED or (self.container == "avi" and not context.has_b_frames)
+        self.entries = _scan(self._packets(), self.codec) if stamped and not careful else []
+        self.times = _times(self.entries)
+        self.frames = len(self.times) or sum(1 for _ in self._decode_all())
+        if self.frames and not width:  # a recording whose first keyframe comes late
+            first = next(self._decode_all())
+            width, height = first.width, first.height
+        self.size = round(width * aspect) if abs(aspect - 1) > 0.01 else width, height
+
+    def _packets(self) -> Iterator[av.Packet]:
+        """From here to where the file breaks off, without a last packet that was cut short."""
+        held = None
+        with suppress(av.InvalidDataError, av.EOFError):
+            for packet in self._file.demux(self._stream):
+                if packet.size:
+                    if held is not None:
+                        yield held
+                    held = packet
+        if held is not None and not held.is_corrupt:
+            yield held
+
+    def _rewind(self, keyframe: int | None = None) -> Iterator[av.Packet]:
+        """The packets from the beginning, or from no later than the keyframe with that timestamp."""
+        if keyframe is not None and self.container in INDEXED:
+            self._file.seek(keyframe, stream=self._stream)
+        else:
+            self.close()
+            self._file, self._stream = _open(self.path)
+        return self._packets()
 
     def _decode_all(self) -> Iterator[av.VideoFrame]:
-        with self._open() as container:
-            stream = _main_stream(container)
-            for packet in itertools.chain(_packets(container, stream), [None]):
-                try:
-                    yield from stream.decode(packet)
-                except av.FFmpegError:
-                    continue  # as players do: a damaged packet costs its frame, not the file
+        for packet in chain(self._rewind(), [None]):
+            with suppress(av.FFmpegError):  # as in a player, a damaged packet costs only its frame
+                yield from self._stream.decode(packet)
 
-    def _by_count(self, indices: Sequence[int]) -> Generator[av.VideoFrame, None, None]:
-        wanted = set(indices)
-        for index, frame in enumerate(self._decode_all()):
-            if index in wanted:
-                yield frame
-            if index == indices[-1]:
-                return
-        raise DecodeError("it ends early")
+    def _by_count(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
+        return _select(enumerate(self._decode_all()), indices)
 
-    def _by_time(self, indices: Sequence[int]) -> Generator[av.VideoFrame, None, None]:
-        assert self.times and self.entries
+    def _by_time(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
         times = [self.times[index] for index in indices]
-        found = 0
-        for frame in self._decode_runs(_runs(self.entries, times), set(times)):
-            if frame.pts == times[found]:
-                yield frame
-                found += 1
-                if found == len(times):
-                    return
-        raise DecodeError("a frame is missing")
+        return _select(((frame.pts, frame) for frame in self._decode_around(times)), times)
 
-    def _decode_runs(self, runs: dict[int, int], wanted: set[int]) -> Iterator[av.VideoFrame]:
-        with self._open() as container:
-            stream = _main_stream(container)
-            context = stream.codec_context
-            if self.container in INDEXED and self.entries and min(runs) != self.entries[0].pts:
-                container.seek(min(runs), stream=stream)
-            packets = _packets(container, stream)
-            for first, length in runs.items():
-                run = itertools.dropwhile(lambda p, first=first: p.pts != first, packets)  # type: ignore[misc]
-                for packet in itertools.chain(itertools.islice(run, length), [None]):
-                    # In HEVC a "non-reference" frame can still be needed by a higher temporal layer.
-                    if self.codec == "h264" and packet is not None:
-                        context.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
-                    for frame in context.decode(packet):
-                        if frame.pts == first and frame.pict_type != PictureType.I:
-                            raise DecodeError("its keyframes are mislabelled")
-                        yield frame
-                context.flush_buffers()
+    def _decode_around(self, times: list[int]) -> Iterator[av.VideoFrame]:
+        """The frames at `times`, and as few others as it takes."""
+        runs, wanted = _runs(self.entries, times), set(times)
+        packets = self._rewind(min(runs))
+        context = self._stream.codec_context
+        for first, length in runs.items():
+            start = next((packet for packet in packets if packet.pts == first), None)
+            for packet in chain([start], islice(packets, length - 1), [None]):
+                # Not for HEVC, where a higher temporal layer can need a "non-reference" frame.
+                if self.codec == "h264" and packet is not None:
+                    context.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
+                for frame in context.decode(packet):
+                    if frame.pts == first and frame.pict_type != PictureType.I:
+                        raise DecodeError("its keyframes are mislabelled")
+                    yield frame
+            context.flush_buffers()
 
 
 def display_matrix(frame: av.VideoFrame) -> tuple[int, ...]:
     """(a, b, c, d): the stored pixel (x, y) is shown in the direction (a x + c y, b x + d y)."""
-    data = frame.side_data.get("DISPLAYMATRIX")
+    # frame.side_data would leave the frame in a reference cycle.
+    data = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if data is None:
         return 1, 0, 0, 1
     return tuple(np.frombuffer(bytes(data), np.int32)[[0, 1, 3, 4]].tolist())
@@ -151,54 +150,54 @@ def _upright(image: np.ndarray, matrix: tuple[int, ...]) -> np.ndarray:
     return np.ascontiguousarray(image[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
 
 
-def _main_stream(container: InputContainer) -> av.VideoStream:
-    if container.format.name == "tty":  # FFmpeg would draw the text as a film
-        raise DecodeError("it is a text file")
-    stream = cast(av.VideoStream | None, container.streams.best("video"))
-    if stream is None or stream.disposition & Disposition.attached_pic:
-        raise DecodeError("it has no video stream")
-    if stream.codec_context is None:
-        raise DecodeError("there is no decoder for its codec")
-    for other in container.streams:
-        other.discard = Discard.default if other is stream else Discard.all
-    stream.codec_context.thread_count = 1
-    return stream
+def _open(path: Path) -> tuple[InputContainer, av.VideoStream]:
+    # The prefix and the whitelist keep a name such as "http:a.mp4", or a playlist, off the network.
+    file = av.open(f"file:{path}", container_options={"protocol_whitelist": "file"}, metadata_errors="ignore")
+    stream = cast(av.VideoStream | None, file.streams.best("video"))
+    if file.format.name == "tty":  # FFmpeg would draw the text as a film
+        reason = "it is a text file"
+    elif stream is None or stream.disposition & Disposition.attached_pic:
+        reason = "it has no video stream"
+    elif stream.codec_context is None:
+        reason = "there is no decoder for its codec"
+    else:
+        for other in file.streams:
+            other.discard = Discard.default if other is stream else Discard.all
+        stream.codec_context.thread_count = 1
+        return file, stream
+    file.close()
+    raise DecodeError(reason)
 
 
-def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
-    """The packets up to where the file breaks off, without a last one that was cut short."""
-    held = None
-    try:
-        for packet in container.demux(stream):
-            if packet.size:
-                if held is not None:
-                    yield held
-                held = packet
-    except (av.InvalidDataError, av.EOFError):
-        pass
-    if held is not None and not held.is_corrupt:
-        yield held
+def _select(
+    frames: Iterator[tuple[int | None, av.VideoFrame]], keys: Sequence[int]
+) -> Iterator[av.VideoFrame]:
+    for key in keys:
+        frame = next((frame for number, frame in frames if number == key), None)
+        if frame is None:
+            raise DecodeError("a frame is missing")
+        yield frame
 
 
-def _scan(container: InputContainer, stream: av.VideoStream) -> list[Entry] | None:
-    """Every packet, or None unless each stands for one frame."""
-    codec, entries = stream.codec_context.codec.canonical_name, []
-    for packet in _packets(container, stream):
-        placeholder = codec == "mpeg4" and packet.size < 16  # "not coded", as in HMDB51
+def _scan(packets: Iterator[av.Packet], codec: str) -> list[Entry]:
+    """Every packet, or none unless each stands for one frame."""
+    entries = []
+    for packet in packets:
+        placeholder = codec == "mpeg4" and packet.size < 16  # a "not coded" frame
         invisible = codec == "vp8" and not memoryview(packet)[0] & 0x10
         if placeholder or invisible or packet.pts is None:
-            return None
+            return []
         entries.append(Entry(packet.pts, packet.is_keyframe, packet.is_discard))
     return entries
 
 
-def _times(entries: list[Entry]) -> list[int] | None:
-    """When each frame is shown, or None if the clock repeats itself or jumps back."""
+def _times(entries: list[Entry]) -> list[int]:
+    """When each frame is shown, or nothing if the clock repeats itself or jumps back."""
     keys = [entry.pts for entry in entries if entry.key]
     if not keys or keys != sorted(keys) or len({entry.pts for entry in entries}) < len(entries):
-        return None
+        return []
     # A recording can begin anywhere, and what comes before its first keyframe cannot be decoded.
-    decodable = itertools.dropwhile(lambda entry: not entry.key, entries)
+    decodable = dropwhile(lambda entry: not entry.key, entries)
     return sorted(entry.pts for entry in decodable if entry.pts >= keys[0] and not entry.hidden)
 
 

@@ -76,7 +76,7 @@ def _answer(channel: socket.socket, job: list[memoryview]) -> list[memoryview]:
         _parent = None
 
 
-def serve(descriptor: int) -> None:
+def serve() -> None:
     """Answer each job with heartbeats (None) and then (result, error), until the parent goes."""
     for number in IGNORED_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
@@ -84,7 +84,7 @@ def serve(descriptor: int) -> None:
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     # A late import, such as torch's from a network disk, is slow but no hang.
     sys.addaudithook(lambda event, _: heartbeat() if event == "import" else None)
-    channel = socket.socket(fileno=descriptor)
+    channel = socket.socket(fileno=int(sys.argv[1]))
     try:
         while True:
             send(channel, _answer(channel, receive(channel)))
