@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -68,9 +68,22 @@ def relabel(listing: Listing, classes: Sequence[str], by_number: bool = False) -
     return mapping[listing.labels]
 
 
+def doubts(listings: Sequence[Listing], classes: Sequence[str], labels: np.ndarray) -> Iterator[str]:
+    """What is allowed, but likely a mistake."""
+    if classes and classes[0] == "0" and 0 not in labels:
+        yield "No video has label 0. Labels count from 0, so that class stays empty."
+    if len({_are_numbers(listing.classes) for listing in listings if listing.classes}) > 1:
+        yield "Some sources number their classes and others name them, so they share none."
+    seen: dict[str, str] = {}
+    for name in classes:
+        if (twin := seen.setdefault(_plain(name), name)) != name:
+            yield f'"{twin}" and "{name}" are two classes. If they are one, spell them alike.'
+            return
+
+
 def _plain(name: str) -> str:
     """Kinetics' "air drumming" is the folder air_drumming."""
-    return unicodedata.normalize("NFC", name).replace("_", " ").casefold()
+    return unicodedata.normalize("NFKC", name).replace("_", " ").casefold().rstrip(".")
 
 
 def _are_numbers(names: Sequence[str]) -> bool:

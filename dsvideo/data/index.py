@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dsvideo.data.classes import merge_classes, name_classes, relabel
+from dsvideo.data.classes import doubts, merge_classes, name_classes, relabel
 from dsvideo.data.folders import VIDEO_SUFFIXES, find_splits, read_folder, read_video, suffix
 from dsvideo.data.listing import ALL_FRAMES, Listing
 from dsvideo.data.lists import read_list
@@ -27,9 +27,9 @@ class VideoIndex:
 
     def __init__(self, listings: Sequence[Listing], classes: Sequence[str]) -> None:
         self.classes = tuple(classes)
-        self.labels = np.concatenate([listing.labels for listing in listings])
+        self.labels = np.concatenate([listing.labels for listing in listings], dtype=np.int64)
         self.sources = tuple(listing.source for listing in listings)
-        self.has_splits = any(listing.has_splits for listing in listings)
+        self.split_lists = tuple(listing.source for listing in listings if listing.holds_out)
         self.notes = [note for listing in listings for note in listing.notes]
         self._unlabelled = next((part.unlabelled for part in listings if NO_LABEL in part.labels), None)
         self._firsts = [0, *accumulate(len(listing.names) for listing in listings)]
@@ -124,10 +124,8 @@ def read_index(
     for listing in listings:
         listing.labels = relabel(listing, names, by_number=bool(classes))
     index = VideoIndex(listings, names)
-    if not classes and names[:1] == ("0",) and 0 not in index.labels:
-        index.notes.append("No video has label 0. Labels count from 0, so that class stays empty.")
-    if not classes and len({part.classes[0].isdecimal() for part in listings if part.classes}) > 1:
-        index.notes.append("Some sources number their classes and others name them, so they share none.")
+    if not classes:
+        index.notes += doubts(listings, names, index.labels)
     return index
 
 
@@ -161,6 +159,5 @@ def _read(
         else:
             listing = read_list(part, data_root, split)
             name_classes(listing, classes)
-        listing.has_splits |= len(splits) > 1
         listings.append(listing)
     return listings

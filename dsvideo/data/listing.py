@@ -22,6 +22,6 @@ class Listing:
     classes: tuple[str, ...] = ()
     ordered: bool = False  # the source says which number each class has
     spans: np.ndarray | None = None  # (videos, 2): start, and total or ALL_FRAMES
-    has_splits: bool = False
+    holds_out: bool = False  # a list that marks some rows for validation or testing
     unlabelled: str = ""  # the error for a task that needs labels
     notes: list[str] = field(default_factory=list)

@@ -11,6 +11,7 @@ from dsvideo.data.folders import VIDEO_SUFFIXES, entries, suffix
 from dsvideo.data.listing import ALL_FRAMES, SPLITS, Listing
 from dsvideo.data.locate import locate, sample, search_roots
 from dsvideo.data.tables import Cells, Table, is_number, read_table
+from dsvideo.data.text import as_typed
 from dsvideo.data.video import IMAGE_SUFFIXES, NO_LABEL
 from dsvideo.data.write import UNSAFE
 from dsvideo.errors import UserError
@@ -18,6 +19,7 @@ from dsvideo.errors import UserError
 MAX_CLASSES = 1_000_000
 
 _HMDB51 = re.compile(r"(?:hmdb51_)?(.+)_test_split\d", re.IGNORECASE)
+_NUMERIC = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
 _HMDB51_SPLITS = {"0": "unused", "1": "train", "2": "test"}
 
 
@@ -31,13 +33,13 @@ def read_list(path: Path, data_root: str | None, split: str | None) -> Listing:
     _drop_clutter(table)
     if not table.names:
         raise UserError(f"{path} lists no videos. Write one path on each line.")
-    has_splits = _pick_split(table, split)
-    if not table.names:  # one of HMDB51's lists may lack a split that the others have
-        return Listing(path, path.parent, [], np.zeros(0, np.int32), has_splits=True)
+    holds_out = _pick_split(table, split)
+    if not table.names:  # among joined lists, one may lack a split that the others have
+        return Listing(path, path.parent, [], np.zeros(0, np.int32))
     root = locate(table, data_root)
     columns = _guess_columns(table, root) if table.columns is None else table.columns
     rows = [_row(table, code, columns) for code in range(len(table.cells))]
-    listing = Listing(path, root, table.names, table.codes, has_splits=has_splits, notes=table.notes)
+    listing = Listing(path, root, table.names, table.codes, holds_out=holds_out, notes=table.notes)
     listing.spans = _spans(table, rows)
     _label(listing, table, rows, declared)
     return listing
@@ -76,12 +78,12 @@ def _declared_classes(table: Table) -> dict[int, str]:
 
 def _drop_clutter(table: Table) -> None:
     """Lists made with `find` on a copy from macOS name a ._ file beside each video."""
-    if "" in table.names or any("._" in name for name in table.names):
+    if "" in table.names or "._" in "\0".join(table.names):
         table.keep(np.array([bool(name) and not re.search(r"(^|/)\._[^/]*$", name) for name in table.names]))
 
 
 def _pick_split(table: Table, split: str | None) -> bool:
-    """Keeps the rows of `split`, and says whether the list divides its rows."""
+    """Keeps the rows of `split`, and says whether the list holds some out from training."""
     if not table.columns or "split" not in table.columns:
         return False
     place = table.columns.index("split")
@@ -92,10 +94,10 @@ def _pick_split(table: Table, split: str | None) -> bool:
         return False
     if len(present) == 1 and not _HMDB51.fullmatch(table.source.stem):
         return False
-    if split in ("val", "test") and split not in present:  # many sets hold out only one of the two
-        split = "test" if split == "val" else "val"
+    if split == "val" and split not in present:  # HMDB51 and many others hold out only a test set
+        split = "test"
     table.keep(np.array([name == split if split else name != "unused" for name in splits])[table.codes])
-    return True
+    return bool(present & {"val", "test"})
 
 
 def _guess_columns(table: Table, root: Path) -> Cells:
@@ -173,10 +175,10 @@ def _spans(table: Table, rows: list[dict[str, str]]) -> np.ndarray | None:
 
 
 def _label(listing: Listing, table: Table, rows: list[dict[str, str]], declared: dict[int, str]) -> None:
-    words = [row.get("label") or row.get("class", "") for row in rows]
+    words = [as_typed(row.get("label") or row.get("class", "")) for row in rows]
     several = [len(parts := re.split(r"[\s,;]+", word)) > 1 and all(map(is_number, parts)) for word in words]
     words = ["" if many else word for word, many in zip(words, several, strict=True)]
-    numeric = np.array([is_number(word) for word in words])
+    numeric = np.array([bool(_NUMERIC.fullmatch(word)) for word in words])
     named = ~numeric & np.array([bool(word) for word in words])
     if named[table.codes].sum() >= max(numeric[table.codes].sum(), 1):
         listing.classes = tuple(sorted(set(words) - {""}))
@@ -184,7 +186,7 @@ def _label(listing: Listing, table: Table, rows: list[dict[str, str]], declared:
         labels = [places.get(word, NO_LABEL) for word in words]
     else:
         for code, word in enumerate(words):
-            if named[code] or (word and not NO_LABEL <= _integer(word) < MAX_CLASSES):
+            if word and not (is_number(word) and NO_LABEL <= _integer(word) < MAX_CLASSES):
                 raise UserError(
                     f'{table.where_first(code)}: the label "{word[:200]}" is not a whole number from 0 to '
                     f"{MAX_CLASSES - 1:,}. Correct it, or leave it out."

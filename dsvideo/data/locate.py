@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import sys
 import unicodedata
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from dsvideo.data.folders import VIDEO_SUFFIXES, suffix
 from dsvideo.data.tables import Table, is_number
+from dsvideo.data.text import as_typed
 from dsvideo.errors import UserError
 
 SAMPLE = 200
@@ -58,6 +60,8 @@ def _found(root: Path, names: Sequence[str]) -> int:
 
 def _tidy(names: list[str]) -> list[str]:
     text = "\0".join(names) + "\0"
+    if sys.getfilesystemencoding() != "utf-8":
+        names = [os.fsdecode(name.encode("utf-8", "surrogateescape")) for name in names]
     if "\\" in text:  # written on Windows
         names = [name if "/" in name else name.replace("\\", "/") for name in names]
     if any(mark in text for mark in ("\\", "./", "//", "/\0", "~/")):
@@ -87,17 +91,17 @@ def _find_by_id(table: Table, roots: Sequence[Path]) -> Path | None:
     def contents(root: Path, folder: str) -> dict[str, str]:
         try:
             names = sorted(os.listdir(root / folder), reverse=True)  # noqa: PTH208
-        except OSError:
+        except (OSError, ValueError):
             return {}
         stems = {name.rpartition(".")[0]: name for name in names if suffix(name) in VIDEO_SUFFIXES}
         return stems | {name: name for name in names}
 
     @functools.cache
     def folders(code: int) -> list[str]:
-        words = [cell.strip() for cell in table.cells[code] if cell.strip() and not is_number(cell)]
-        words += [re.sub(r"[()']", "", word).replace(" ", "_") for word in words] + [
-            word.replace(" ", "_") for word in words
-        ]
+        cells = [cell for cell in table.cells[code] if cell.strip() and not is_number(cell)]
+        words = [spell(cell.strip()) for cell in cells for spell in (str, as_typed)]
+        words += [word.replace(" ", "_") for word in words]
+        words += [re.sub(r"[()']", "", word) for word in words]
         return ["", *dict.fromkeys(f"{word}/" for word in words)]
 
     def find(root: Path, row: int) -> str | None:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
 
 import numpy as np
 
@@ -79,7 +78,7 @@ def read_table(path: Path, roots: Sequence[Path]) -> Table:
                 rest = chain(head[skipped + 1 :], text)
                 if delimiter == " " and _places(words)["path"] == 0:
                     return _read_plain(path, rest, skipped + 2, roots, words[1:])
-                return _read_csv(path, rest, skipped + 1, words, delimiter)
+                return _without_margins(_read_csv(path, rest, skipped + 1, words, delimiter), roots)
         return _read_plain(path, chain(head, text), 1, roots, None)
 
 
@@ -131,6 +130,7 @@ def _read_csv(path: Path, text: Iterable[str], header: int, words: list[str], de
     columns = tuple(column for column in HEADINGS if column in places and column != "path")
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
     kinetics = "from" in places and "youtube" in words[places["path"]].lower()
+    fix = f"Put a name that holds {delimiter!r} or a quote in double quotes, and close them."
 
     def rows() -> Iterator[tuple[int, str, Cells]]:
         end, wanted = header, [places[column] for column in columns]
@@ -138,7 +138,9 @@ def _read_csv(path: Path, text: Iterable[str], header: int, words: list[str], de
             for row in reader:
                 line, end = end + 1, header + reader.line_num
                 if len(row) > len(words) and "".join(row[len(words) :]).strip():
-                    raise csv.Error(f"{len(row)} cells under {len(words)} headings")
+                    raise UserError(
+                        f"{path} line {line}: {len(row)} cells under {len(words)} headings. {fix}"
+                    )
                 row += [""] * (len(words) - len(row))
                 name = row[places["path"]].strip()
                 if name == words[places["path"]].strip() or row[0].startswith("# "):
@@ -148,10 +150,7 @@ def _read_csv(path: Path, text: Iterable[str], header: int, words: list[str], de
                 if name or "".join(row).strip():
                     yield line, name, tuple([row[place] for place in wanted])
         except csv.Error as error:
-            line = end if "headings" in str(error) else end + 1
-            raise UserError(
-                f'{path} line {line}: {error}. Put a name that holds {delimiter!r} or " in double quotes.'
-            ) from None
+            raise UserError(f"{path} line {end + 1}: {error}. {fix}") from None
 
     notes = []
     others = [
@@ -160,6 +159,27 @@ def _read_csv(path: Path, text: Iterable[str], header: int, words: list[str], de
     if others and not {"label", "class"} & places.keys():
         notes.append(f'{path}: no column is headed "label"; {", ".join(others)} not read.')
     return _collect(path, rows(), columns, notes)
+
+
+def _without_margins(table: Table, roots: Sequence[Path]) -> Table:
+    """Drops a row of units below the header, or of totals at the end, from a table of video files."""
+    rows = range(len(table.names))
+    if 2 * sum(bool(_VIDEO.fullmatch(name)) for name in table.names[:_SNIFFED_LINES]) > len(
+        rows[:_SNIFFED_LINES]
+    ):
+        kept = np.ones(len(rows), bool)
+        for row in sorted({*rows[:1], *rows[-3:]}):
+            name = table.names[row]
+            if name and "/" not in name and not _VIDEO.fullmatch(name) and not _exists(name, roots):
+                kept[row] = False
+                table.notes.append(f'{table.where(row)}: skipped "{name[:60]}": no such video.')
+        if not kept.all():
+            table.keep(kept)
+    return table
+
+
+def _exists(name: str, roots: Sequence[Path]) -> bool:
+    return any(os.path.lexists(root / name) for root in roots)
 
 
 def _kinetics_name(where: str, video: str, start: str, end: str) -> str:
@@ -192,13 +212,14 @@ def _read_json(path: Path, text: str) -> Table:
     rows = ((n, cell(e, "path"), tuple(cell(e, c) for c in columns)) for n, e in enumerate(entries, 1))
     table = _collect(path, rows, columns, [])
     table.unit = "entry"
-    if "" in table.names:
-        raise UserError(f'{table.where(table.names.index(""))} names no video. Give it an "id" or a "path".')
+    for row, name in enumerate(table.names):
+        if not name or re.search("[\0\ud800-\udc7f\udd00-\udfff]", name):
+            raise UserError(f'{table.where(row)} names no video. Give it an "id" or a "path".')
     return table
 
 
 def _read_plain(
-    path: Path, text: Iterable[str] | TextIO, first: int, roots: Sequence[Path], words: list[str] | None
+    path: Path, text: Iterable[str], first: int, roots: Sequence[Path], words: list[str] | None
 ) -> Table:
     text = iter(text)
     head = list(islice(text, _SNIFFED_LINES))
@@ -215,7 +236,7 @@ def _read_plain(
                 yield number, match[1], line[match.end() :]
                 continue
             name, rest = cut(line)
-            if _likeness(name, rest) >= usual or any(os.path.lexists(root / name) for root in roots):
+            if _likeness(name, rest) >= usual or _exists(name, roots):
                 yield number, name, rest
             else:
                 strays.append((number, line[:60]))

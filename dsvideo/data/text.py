@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import unicodedata
 from pathlib import Path
 from typing import TextIO
 
@@ -35,6 +36,11 @@ def open_text(path: Path) -> TextIO:
         raise UserError(f"{path} is over the limit of {MAX_LINES:,} lines. Split it and give the parts.")
     # File names need not be valid UTF-8; escapes give their bytes back to the file system.
     return io.TextIOWrapper(io.BytesIO(data), "utf-8", "surrogateescape", newline="")
+
+
+def as_typed(name: str) -> str:
+    """A class name without differences that nobody can see: loose accents, no-break spaces."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ")
 
 
 def _as_utf8(data: bytes) -> bytes:

@@ -2,13 +2,13 @@
 
 import csv
 import io
-import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from dsvideo.data.video import NO_LABEL, Video
 from dsvideo.errors import UserError
+from dsvideo.files import replacing
 
 # What a spreadsheet takes for a formula, or a reader for padding or a comment.
 UNSAFE = re.compile(r"""^[-=+@'"#~\s]|\s\Z""")
@@ -17,6 +17,7 @@ _HEADER = "path,label,class,offset,total"
 
 def write_list(path: Path, videos: Iterable[Video], classes: Sequence[str]) -> None:
     """Writes a CSV that `read_index` reads back the same. Videos below the list's folder move with it."""
+    check_target(path)
     folder = f"{path.parent.resolve()}/"
     names = ["'" + name if UNSAFE.search(name) else name for name in classes]
     unused = set(range(len(classes)))
@@ -32,25 +33,25 @@ def write_list(path: Path, videos: Iterable[Video], classes: Sequence[str]) -> N
         unused.discard(video.label)
     writer.writerows(["", label, names[label], "", ""] for label in sorted(unused))
     content = text.getvalue()
-    # Without the mark, Excel and `open_text` would have to guess the encoding.
-    _replace(path, content.encode("ascii" if content.isascii() else "utf-8-sig", "surrogateescape"))
-
-
-def _replace(path: Path, data: bytes) -> None:
-    partial = path.parent / f".{path.name}.{os.getpid()}"
     try:
-        if path.exists() and not _is_written_list(path):
-            raise UserError(f"{path} exists and was not written by dsvideo. Choose another name.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(data)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(path) as file:
+            # Without the mark, Excel and `open_text` would have to guess the encoding.
+            file.write(content.encode("ascii" if content.isascii() else "utf-8-sig", "surrogateescape"))
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
 
 
-def _is_written_list(path: Path) -> bool:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.readline(100).strip() == _HEADER
+def check_target(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuses to replace one of `inputs`, or any file that `write_list` did not write."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            ours = file.readline(100).strip() == _HEADER
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another name.") from None
+    if any(map(path.samefile, inputs)):
+        raise UserError(f"{path} is a list being read. Choose another name.")
+    if not ours:
+        raise UserError(f"{path} exists and was not written by dsvideo. Choose another name.")
