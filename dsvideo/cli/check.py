@@ -84,7 +84,7 @@ def _parse(argv: list[str]) -> Namespace:
 
 
 def _recipe_batch(recipe: str) -> int:
-    from dsvideo.config import load_settings
+    from dsvideo.settings import load_settings
 
     return load_settings(task="pretrain", recipe=recipe).recipe.global_batch
 

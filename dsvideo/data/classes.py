@@ -26,7 +26,9 @@ def name_classes(listing: Listing, known: Sequence[str] | None) -> None:
         return
     ucf101 = _UCF101.search(listing.source.stem)
     numbers = listing.labels
-    for names in (_class_ind(listing.source), known, _folder_names(listing) if ucf101 else None):
+    # A test list's own folders cannot say which numbers a trained model gave them.
+    own = _folder_names(listing) if ucf101 and (listing.classes or not known) else None
+    for names in (_class_ind(listing.source), known, own):
         if names and not _are_numbers(names) and _label_by_folder(listing, names):
             break
     else:

@@ -113,16 +113,15 @@ def _guess_columns(table: Table, root: Path) -> Cells:
             )
     rows = [row for row in sample(len(table.names)) if len(table.cells[table.codes[row]]) > 1]
     folders = [row for row in rows if os.path.isdir(root / table.names[row])]  # noqa: PTH112
-    if widths == {2}:
-        pairs = [[_integer(cell) for cell in cells] for cells in table.cells if cells]
-        if any(pair[1] == ALL_FRAMES and not (folders and pair[0] > 1) for pair in pairs):
-            return ("start", "total")
-        if _are_ranges(table, root, folders[:16]) if folders else all(pair[0] == 0 for pair in pairs):
-            table.notes.append(
-                f"{table.source}: the two numbers are read as start and total. If they are not, "
-                "add a header line, such as: path total label"
-            )
-            return ("start", "total")
+    pairs = [(_integer(cells[0]), _integer(cells[1])) for cells in table.cells if len(cells) == 2]
+    if any(total == ALL_FRAMES and not (folders and start > 1) for start, total in pairs):
+        return ("start", "total")
+    if widths == {2} and (_are_ranges(table, root, folders[:16]) if folders else max(pairs)[0] == 0):
+        table.notes.append(
+            f"{table.source}: the two numbers are read as start and total. If they are not, "
+            "add a header line, such as: path total label"
+        )
+        return ("start", "total")
     if not folders:
         return ("label",)
     return ("offset", "total", "label") if widths == {3} else ("total", "label")

@@ -243,6 +243,11 @@ def _read_plain(
 
     columns = None if words is None else tuple(next(iter(_places([word]))) for word in words)
     table = _collect(path, rows(), columns, [])
+    if columns and len(columns) > 1:  # without a header, "ice skating" is one cell
+        table.cells = [
+            tuple(cells[0].rsplit(None, len(columns) - 1)) if len(cells) == 1 else cells
+            for cells in table.cells
+        ]
     if strays:
         more = f" and {len(strays) - 1:,} more" if strays[1:] else ""
         table.notes.append(f'{path}: skipped line {strays[0][0]} ("{strays[0][1]}"){more}: no such video.')
