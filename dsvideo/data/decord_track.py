@@ -4,7 +4,7 @@ import importlib.util
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import av
@@ -30,7 +30,10 @@ class DecordTrack:
         try:
             track = Track(path)
         except av.FFmpegError:
-            track = None  # PyAV cannot even open it, so decord is the last hope
+            # decord forgives more in a header. Only in Matroska does the order of frames not depend on it.
+            track = None
+            if not _is_matroska(path):
+                raise Declined from None
         except DecodeError:
             raise Declined from None
         if track:
@@ -56,6 +59,12 @@ class DecordTrack:
         del self._reader  # alive, it goes on decoding in the background
 
 
+def _is_matroska(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(4) == b"\x1a\x45\xdf\xa3"
+    return False
+
+
 def _is_exact(track: Track) -> bool:
     """decord seeks wrongly in AVI and MPEG-TS, counts hidden frames and ignores the shape of pixels."""
     if track.container not in INDEXED or track.codec not in CODECS or not track.times:
@@ -70,6 +79,7 @@ def _is_exact(track: Track) -> bool:
             (frame.width, frame.height) == track.size
             and frame.format.name in ("yuv420p", "yuvj420p")
             and frame.colorspace in COLOUR_SPACES
+            and not frame.interlaced_frame
             and frame.width % 2 == frame.height % 2 == 0
             and np.sign(display_matrix(frame)).tolist() == [1, 0, 0, 1]
             for frame in track.keyframes()

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, dropwhile, islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -14,6 +14,8 @@ from av.sidedata.sidedata import SideDataContainer
 from av.stream import Discard, Disposition
 from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
+
+from dsvideo.data.worker import heartbeat
 
 NOMINAL_FPS = 30.0  # for sources that state no rate
 INDEXED = {"mov", "matroska"}  # containers in which seeking lands where it should
@@ -86,6 +88,7 @@ class Track:
         held = None
         with suppress(av.InvalidDataError, av.EOFError):
             for packet in self._file.demux(self._stream):
+                heartbeat()  # a long file is slow, not hung
                 if packet.size:
                     if held is not None:
                         yield held
@@ -193,12 +196,12 @@ def _scan(packets: Iterator[av.Packet], codec: str) -> list[Entry]:
 
 def _times(entries: list[Entry]) -> list[int]:
     """When each frame is shown, or nothing if the clock repeats itself or jumps back."""
-    keys = [entry.pts for entry in entries if entry.key]
-    if not keys or keys != sorted(keys) or len({entry.pts for entry in entries}) < len(entries):
+    times = [entry.pts for entry in entries]
+    keys = [(entry.pts, top) for entry, top in zip(entries, accumulate(times, max), strict=True) if entry.key]
+    if not keys or any(pts < top for pts, top in keys) or len(set(times)) < len(times):
         return []
     # A recording can begin anywhere, and what comes before its first keyframe cannot be decoded.
-    decodable = dropwhile(lambda entry: not entry.key, entries)
-    return sorted(entry.pts for entry in decodable if entry.pts >= keys[0] and not entry.hidden)
+    return sorted(entry.pts for entry in entries if entry.pts >= keys[0][0] and not entry.hidden)
 
 
 def _runs(entries: list[Entry], times: list[int]) -> dict[int, int]:

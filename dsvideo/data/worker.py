@@ -1,12 +1,14 @@
 """A worker process of `Pool`, and the messages that the two exchange over a socket."""
 
 import ctypes
+import math
 import os
 import pickle
 import signal
 import socket
 import struct
 import sys
+import time
 import traceback
 from typing import Any
 
@@ -15,13 +17,17 @@ import numpy as np
 # Schedulers and terminals signal every process of a job. Stopping is the trainer's business.
 IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 PR_SET_PDEATHSIG = 1
+HEARTBEAT_SECONDS = 0.1
 
 _parent: socket.socket | None = None  # set while a job runs
+_last_heartbeat = -math.inf
 
 
 def heartbeat() -> None:
     """Restart the running job's timeout. For long jobs that can tell that they are getting on."""
-    if _parent is not None:
+    global _last_heartbeat
+    if _parent is not None and time.monotonic() - _last_heartbeat > HEARTBEAT_SECONDS:
+        _last_heartbeat = time.monotonic()
         send(_parent, encode(None))
 
 
@@ -58,10 +64,10 @@ def _read(channel: socket.socket, size: int) -> memoryview:
 
 
 def _answer(channel: socket.socket, job: list[memoryview]) -> list[memoryview]:
-    global _parent
+    global _parent, _last_heartbeat
     try:
         function, args = decode(job)  # imports the function's module
-        _parent = channel
+        _parent, _last_heartbeat = channel, -math.inf
         heartbeat()
         return encode((function(*args), None))
     except Exception as error:

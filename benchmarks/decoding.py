@@ -1,0 +1,125 @@
+"""CPU time per pretraining clip, against the original VideoMAE's way of making one.
+
+python benchmarks/decoding.py [VIDEO ...]    generated videos by default; needs decord for the baseline
+python benchmarks/decoding.py --memory       a worker's memory over 10,000 clips
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import av
+import numpy as np
+import psutil
+import torch
+from PIL import Image
+
+from dsvideo.data.augment import MEAN, STD, multiscale_box
+from dsvideo.data.clips import ClipSpec, pretrain_clips
+from dsvideo.data.decode import probe
+from dsvideo.data.pool import Pool
+from dsvideo.data.transcode import transcode
+from dsvideo.data.video import Video
+
+SPEC = ClipSpec(num_frames=16, sampling_rate=4, input_size=224)
+
+
+def original_clip(video: Video, seed: tuple[int, ...]) -> torch.Tensor:
+    """Full-size decord frames, cropped and resized one by one in Pillow, then normalised in float32."""
+    import decord
+
+    # The same draws as pretrain_clips, so that both decode the same frames and cut the same box.
+    window, crop = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(2))
+    reader = decord.VideoReader(video.path, num_threads=1)
+    start = window.integers(max(0, len(reader) - SPEC.span) + 1)
+    indices = np.arange(start, start + SPEC.span, SPEC.sampling_rate).clip(max=len(reader) - 1)
+    images = [Image.fromarray(frame) for frame in reader.get_batch(indices).asnumpy()]
+    size = SPEC.input_size
+    left, top, width, height = multiscale_box(*images[0].size, size, crop)
+    box = left, top, left + width, top + height
+    images = [image.crop(box).resize((size, size), Image.Resampling.BILINEAR) for image in images]
+    clip = torch.from_numpy(np.stack(images)).permute(3, 0, 1, 2).contiguous().float()
+    mean, std = (torch.tensor(values, dtype=torch.float32).view(3, 1, 1, 1) for values in (MEAN, STD))
+    return clip.sub_(mean).div_(std)
+
+
+def generate(path: Path, width: int, height: int, frames: int) -> Path:
+    """A texture that pans and zooms, encoded with x264's default group of pictures."""
+    noise = np.random.default_rng(0).integers(256, size=(96, 128, 3), dtype=np.uint8)
+    texture = Image.fromarray(noise)
+    with av.open(path, "w") as file:
+        stream = file.add_stream("libx264", 30, options={"preset": "veryfast"})
+        stream.width, stream.height = width, height
+        for step in np.linspace(0, 1, frames):
+            box = 20 * step, 12 * step, 80 + 48 * step, 60 + 36 * step
+            image = texture.resize((width, height), Image.Resampling.BILINEAR, box)
+            file.mux(stream.encode(av.VideoFrame.from_image(image)))
+        file.mux(stream.encode())
+    return path
+
+
+def compare(path: Path, folder: Path, clips: int) -> None:
+    video, copy = Video(str(path)), folder / "prepared.mp4"
+    start = time.process_time()
+    copy.write_bytes(transcode(video, 256))
+    encoding, info = time.process_time() - start, probe(video)
+    ways: dict[str, Callable] = {
+        "original": partial(original_clip, video),
+        "dsvideo": partial(pretrain_clips, video, SPEC),
+        "dsvideo, decord": partial(pretrain_clips, video, replace(SPEC, decoder="decord")),
+        "dsvideo, prepared": partial(pretrain_clips, Video(str(copy)), SPEC),
+    }
+    theirs = ways["original"]((0,)).numpy().T * STD + MEAN
+    errors = {name: np.abs(way((0,))[0].T - theirs).mean() for name, way in list(ways.items())[1:]}
+    seconds = dict.fromkeys(ways, 0.0)
+    for seed in range(clips):
+        for name, way in ways.items():  # interleaved, so that other load weighs on all alike
+            start = time.process_time()
+            way((seed,))
+            seconds[name] += time.process_time() - start
+    sizes = f"{path.stat().st_size // 1000} -> {copy.stat().st_size // 1000} kB"
+    print(f"\n{path.name}: {info.width} x {info.height}, {info.frames} frames")
+    print(f"prepare: {encoding:.1f} CPU-s, {sizes}")
+    print(f"{'':<18}{'CPU-ms a clip':>14}{'speed':>8}{'pixel difference':>18}")
+    for name, total in seconds.items():
+        speed = seconds["original"] / total
+        print(f"{name:<18}{1000 * total / clips:>14.1f}{speed:>7.1f}x{errors.get(name, 0):>18.2f}")
+
+
+def watch_memory(folder: Path, clips: int) -> None:
+    videos = [Video(str(generate(folder / f"a.{kind}", 64, 48, 24))) for kind in ("mp4", "mkv", "ts", "avi")]
+    specs = [ClipSpec(8, 2, 32, decoder=decoder) for decoder in ("auto", "auto", "decord")]
+    with Pool(1) as pool:
+        worker = psutil.Process(pool.submit(os.getpid).result())
+        for seed in range(1, clips + 1):
+            pool.submit(pretrain_clips, videos[seed % 4], specs[seed % 3], (seed,)).result()
+            if seed % max(1, clips // 10) == 0:
+                print(f"{seed:>6} clips {worker.memory_info().rss / 2**20:6.1f} MiB {worker.num_fds()} files")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("videos", nargs="*", type=Path)
+    parser.add_argument("--clips", type=int, help="default 40, or 10,000 with --memory")
+    parser.add_argument("--memory", action="store_true")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if args.memory:
+            watch_memory(folder, args.clips or 10_000)
+            return
+        for path in args.videos or [
+            generate(folder / "small.mp4", 340, 256, 300),
+            generate(folder / "720p.mp4", 1280, 720, 240),
+        ]:
+            compare(path, folder, args.clips or 40)
+
+
+if __name__ == "__main__":
+    main()
