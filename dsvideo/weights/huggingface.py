@@ -14,7 +14,7 @@ from dsvideo.errors import UserError
 from dsvideo.files import write_text
 from dsvideo.models.linear import EPS
 from dsvideo.models.tokens import MEAN, STD
-from dsvideo.weights.native import write_tensors
+from dsvideo.weights.native import read_metadata, write_tensors
 from dsvideo.weights.stored import Lazy, Stored, is_safetensors, open_safetensors, read_pickled, tensors_in
 
 WEIGHT_FILES = (
@@ -23,6 +23,7 @@ WEIGHT_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+EXPORTED = (WEIGHT_FILES[0], "config.json", "preprocessor_config.json")
 # Ours, then theirs. One of the first group applies, at the start of a name; then one of the second.
 _MODULES = (
     ("patch_embed.proj.", "videomae.embeddings.patch_embeddings.projection."),
@@ -42,6 +43,7 @@ _PARTS = (
     (".mlp.fc1.", ".intermediate.dense."),
     (".mlp.fc2.", ".output.dense."),
 )
+_MARK = {"format": "pt", "exported_by": "dsvideo"}
 _QKV = ".attn.qkv.weight"
 _THIRDS = [f".attention.attention.{part}.weight" for part in ("query", "key", "value")]
 _FIELDS = {  # with the values that `transformers` assumes where a config leaves them out
@@ -114,7 +116,7 @@ def _add_config(stored: Stored, path: Path) -> None:
 def write(folder: Path, architecture: Architecture, tensors: Mapping[str, Lazy]) -> None:
     theirs = dict(pair for name, tensor in tensors.items() for pair in _their_tensors(name, tensor))
     shapes = {name: tensor.shape for name, tensor in theirs.items()}
-    write_tensors(folder / WEIGHT_FILES[0], shapes, (t.read() for t in theirs.values()), {"format": "pt"})
+    write_tensors(folder / WEIGHT_FILES[0], shapes, (t.read() for t in theirs.values()), _MARK)
     size = architecture.input_size
     processor = {
         "image_processor_type": "VideoMAEImageProcessor",
@@ -134,6 +136,10 @@ def write(folder: Path, architecture: Architecture, tensors: Mapping[str, Lazy])
         "config.json": _config(architecture),
     }.items():
         write_text(folder / name, json.dumps(content, indent=2) + "\n")
+
+
+def is_export(path: Path) -> bool:
+    return read_metadata(path) == _MARK
 
 
 def _config(model: Architecture) -> dict[str, Any]:

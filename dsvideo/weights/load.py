@@ -13,11 +13,11 @@ from torch import Tensor
 
 from dsvideo.architecture import Architecture
 from dsvideo.errors import UserError
-from dsvideo.models import Model, build_model
+from dsvideo.models import Classifier, Model, build_model
 from dsvideo.models.initial import initial_value
 from dsvideo.weights import huggingface, native, original
 from dsvideo.weights.locate import locate
-from dsvideo.weights.shapes import bare, infer_architecture, parameter_shapes, unknown_heads
+from dsvideo.weights.shapes import bare, infer_architecture, unknown_heads
 from dsvideo.weights.stored import Lazy, Stored, is_safetensors
 
 _ENCODER = ("encoder_embed_dim", "encoder_depth", "encoder_num_heads", "patch_size", "tubelet_size")
@@ -99,7 +99,8 @@ def match(weights: Weights, target: Architecture, shapes: Mapping[str, Sequence[
 
     wanted = [name for name in shapes if bare(name).startswith((*required, "norm.", "fc_norm."))]
     tensors = {name: offered.pop(bare(name)) for name in wanted if bare(name) in offered}
-    made = [name for name in shapes if name not in tensors and math.prod(shapes[name])]
+    unused = (() if target.decoder_embed_dim else _DECODER_PARTS) + (() if target.classes else ("head.",))
+    made = [name for name in shapes if name not in tensors and not name.startswith(unused)]
     faults = {
         "lacks": [name for name in made if bare(name).startswith(required)],
         "has the wrong shape for": [name for name in tensors if tensors[name].shape != tuple(shapes[name])],
@@ -120,32 +121,35 @@ def match(weights: Weights, target: Architecture, shapes: Mapping[str, Sequence[
     return Match(tensors, " ".join([summary, *notes]))
 
 
-def fit(weights: Weights, **changes: Any) -> tuple[Architecture, Match]:
-    """The model that `weights` are of, with `changes` such as another frame count."""
+def load_model(source: str, **stated: Any) -> Model:
+    """A classifier or an autoencoder, in fp32 on the CPU. `stated` are fields of `Architecture`."""
+    return fill(*fit(open_weights(source, stated), **stated))
+
+
+def fit(weights: Weights, **changes: Any) -> tuple[Model, Match]:
+    """The model that `weights` are of, still without values, with `changes` such as another frame count."""
     target = replace(weights.architecture, **{k: value for k, value in changes.items() if value is not None})
     if target.decoder_embed_dim and not target.decoder_num_heads:
         raise unknown_heads(weights.source, "decoder", target.decoder_embed_dim)
-    matched = match(weights, target, parameter_shapes(target))
+    headless = "fc_norm.weight" in weights.tensors and not target.decoder_embed_dim
+    model = Classifier(target) if headless else build_model(target)
+    matched = match(weights, target, {name: value.shape for name, value in model.named_parameters()})
     lost = target.decoder_embed_dim and "mask_token" not in matched.tensors
     if lost or (target.classes and "head.weight" not in matched.tensors):
-        raise UserError(f"{weights.source} has no such decoder or head. Leave out {', '.join(changes)}.")
-    return target, matched
+        own = weights.architecture
+        wrong = [name for name in (*_DECODER, "classes") if getattr(own, name) != getattr(target, name)]
+        raise UserError(f"{weights.source} was not trained with this {' and '.join(wrong)}. Leave it out.")
+    return model, matched
 
 
-def build(architecture: Architecture, matched: Match) -> Model:
-    model = build_model(architecture)
-    with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            if (value := matched.get(name)) is not None:
-                parameter.copy_(value)
-            elif parameter.numel():
-                parameter.copy_(initial_value(architecture, name, parameter.shape, seed=0))
+@torch.no_grad()
+def fill(model: Model, matched: Match) -> Model:
+    for name, parameter in model.named_parameters():
+        if (value := matched.get(name)) is not None:
+            parameter.copy_(value)
+        elif parameter.numel():
+            parameter.copy_(initial_value(model.architecture, name, parameter.shape, seed=0))
     return model.eval()
-
-
-def load_model(source: str, **stated: Any) -> Model:
-    """A classifier or an autoencoder, in fp32 on the CPU. `stated` are fields of `Architecture`."""
-    return build(*fit(open_weights(source, stated), **stated))
 
 
 def _check_encoder(weights: Weights, target: Architecture) -> None:

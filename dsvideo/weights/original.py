@@ -13,6 +13,7 @@ from dsvideo.architecture import Architecture
 from dsvideo.files import replacing
 from dsvideo.weights.stored import Lazy, Stored, read_pickled, tensors_in
 
+EXPORTED = ("checkpoint.pth",)
 _WRAPPERS = ("model", "module", "state_dict")
 _PREFIXES = re.compile(r"^((module|model|_orig_mod|backbone)\.)+")
 
@@ -47,5 +48,9 @@ def _facts(content: Mapping[str, Any]) -> dict[str, Any]:
 def write(folder: Path, architecture: Architecture, tensors: Mapping[str, Lazy]) -> None:
     """Tensors and plain values only, so that `torch.load` takes the file with `weights_only` on."""
     state = {name: tensor.read() for name, tensor in tensors.items()}
-    with replacing(folder / "checkpoint.pth") as file:
+    with replacing(folder / EXPORTED[0]) as file:
         torch.save({"model": state, "dsvideo": asdict(architecture)}, file)
+
+
+def is_export(path: Path) -> bool:
+    return "dsvideo" in read_pickled(path)

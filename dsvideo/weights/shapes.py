@@ -5,19 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from dsvideo.architecture import SIZES, Architecture
 from dsvideo.errors import UserError
-from dsvideo.models import build_model
 from dsvideo.weights.stored import Lazy, Stored
 
 _CLIP_FIELDS = ("num_frames", "input_size", "sampling", "sampling_rate")
-
-
-def parameter_shapes(architecture: Architecture) -> dict[str, tuple[int, ...]]:
-    with torch.device("meta"):
-        return {name: tuple(value.shape) for name, value in build_model(architecture).named_parameters()}
 
 
 def bare(name: str) -> str:
@@ -39,6 +31,12 @@ def infer_architecture(source: str, stored: Stored, stated: Mapping[str, Any]) -
         )
     width, _, tubelet, _, patch = embedding.shape
     known = {**stored.doubts, **stated, **stored.facts}
+    for name in known.keys() & {*_CLIP_FIELDS, "encoder_num_heads"}:
+        value = known[name]
+        if not (
+            value in ("dense", "segments") if name == "sampling" else isinstance(value, int) and value > 0
+        ):
+            raise UserError(f"{name} cannot be {value!r}. Correct the flag, or the config of {source}.")
     heads = _heads("encoder", width, stored, stated)
     if not heads:
         raise unknown_heads(source, "encoder", width)
