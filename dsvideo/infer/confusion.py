@@ -35,7 +35,8 @@ def _draw(counts: np.ndarray, classes: Sequence[str]) -> Figure:
     title = f"top-1 {100 * counts.trace() / counts.sum():.1f}% of {counts.sum():,} videos"
     axes.set(xlabel="predicted class", ylabel="true class", title=title)
     if count <= _MOST_NAMED:
-        axes.set_xticks(range(count), names, rotation=45, ha="right", rotation_mode="anchor", fontsize=9)
+        angle = 45 if count <= _MOST_COUNTED else 90
+        axes.set_xticks(range(count), names, rotation=angle, ha="right", rotation_mode="anchor", fontsize=9)
         axes.set_yticks(range(count), names, fontsize=9)
     else:
         _list_mistakes(axes, counts, names)
@@ -55,7 +56,7 @@ def _list_mistakes(axes: Axes, counts: np.ndarray, names: Sequence[str]) -> None
         f"{names[t]}  →  {names[p]}  ({mistakes[t, p]})" for t, p in np.transpose(worst) if mistakes[t, p]
     ]
     text = "\n".join(["Commonest mistakes: true → predicted (videos)", "", *(lines or ["none"])])
-    axes.text(1.16, 1, text, transform=axes.transAxes, va="top", fontsize=11, linespacing=1.8)
+    axes.text(1.2, 1, text, transform=axes.transAxes, va="top", fontsize=11, linespacing=1.8)
 
 
 def _label(number: int, name: str) -> str:

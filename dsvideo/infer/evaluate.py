@@ -14,7 +14,7 @@ from dsvideo.errors import UserError
 from dsvideo.files import write_text
 from dsvideo.infer.options import Options
 from dsvideo.infer.output import check_table, progress, say, table, writing_to
-from dsvideo.infer.reader import Reader, clip_spec, worker_count
+from dsvideo.infer.reader import Reader, clip_spec, describe, worker_count
 from dsvideo.infer.runner import Runner
 from dsvideo.infer.scores import Predictions
 from dsvideo.train.world import World
@@ -52,8 +52,8 @@ def evaluate(
     crops = options.test_num_crop or 3
     if world.rank == 0:
         sources = ", ".join(map(str, index.sources[:3])) + ", ..." * (len(index.sources) > 3)
-        work = f"{len(index):,} videos from {sources}: {segments} clips x {crops} crops, {runner.precision}."
-        say("\n".join([matched.summary, *index.notes, work]))
+        say("\n".join([matched.summary, *index.notes, f"Videos: {len(index):,}, from {sources}."]))
+        say(f"Views: {segments} clips x {crops} crops of {describe(spec)}, in {runner.precision}.")
 
     places = range(world.rank, len(index), world.size)  # nothing is padded, so no video counts twice
     workers = min(worker_count(options, world.local_size), len(places))

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from dsvideo.data.video import NO_LABEL
 from dsvideo.errors import UserError
 from dsvideo.infer.options import Options
 from dsvideo.infer.output import check_table, progress, say, table, writing_to
-from dsvideo.infer.reader import Reader, clip_spec, worker_count
+from dsvideo.infer.reader import Reader, clip_spec, describe, worker_count
 from dsvideo.infer.runner import Runner
 from dsvideo.weights.load import fill, fit, open_weights
 from dsvideo.weights.native import write_tensors
@@ -38,8 +39,10 @@ def extract(
     weights = open_weights(source, stated)
     model, matched = fit(weights, **{**stated, **_NO_DECODER})
     spec, width = clip_spec(model.architecture, options), model.architecture.encoder_embed_dim
+    if windows:
+        spec = replace(spec, sampling="dense")
     check_table(folder / "features.csv", _HEADER)
-    say("\n".join([matched.summary, *index.notes]))
+    say("\n".join([matched.summary, *index.notes, f"Videos: {len(index):,}, in clips of {describe(spec)}."]))
     runner = Runner(
         fill(model, matched), torch.device("cuda" if torch.cuda.is_available() else "cpu"), options
     )

@@ -28,6 +28,12 @@ def clip_spec(architecture: Architecture, options: Options) -> ClipSpec:
     return ClipSpec(frames, rate, size, architecture.sampling, short, options.decoder)
 
 
+def describe(spec: ClipSpec) -> str:
+    """Shown because a file that does not say how its clips were taken gets the defaults."""
+    frames = "one per segment" if spec.sampling == "segments" else f"stride {spec.sampling_rate}"
+    return f"{spec.num_frames} frames ({frames}) of {spec.input_size} pixels"
+
+
 def worker_count(options: Options, ranks_on_host: int = 1) -> int:
     if options.num_workers is not None:
         return options.num_workers

@@ -1,0 +1,46 @@
+"""Small models in which no parameter is zero or one, so that a lost or swapped one shows."""
+
+from dataclasses import replace
+
+import torch
+
+from dsvideo.architecture import Architecture
+from dsvideo.models import build_model
+from dsvideo.weights.native import describe, write_tensors
+
+ENCODER = Architecture(24, 2, 3, num_frames=4, input_size=32, patch_size=8, sampling_rate=2)
+AUTOENCODER = replace(ENCODER, decoder_embed_dim=16, decoder_depth=2, decoder_num_heads=2)
+CLASSIFIER = replace(ENCODER, classes=("down", "left", "right", "up"))
+
+
+@torch.no_grad()
+def randomise(model, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    for name, value in model.named_parameters():
+        value.normal_(float("norm" in name and name.endswith("weight")), 0.15, generator=generator)
+    return model.eval()
+
+
+def make(architecture, seed=0):
+    return randomise(build_model(architecture), seed)
+
+
+def save(path, model):
+    state = model.state_dict()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_tensors(path, {k: v.shape for k, v in state.items()}, state.values(), describe(model.architecture))
+    return str(path)
+
+
+def shapes_of(architecture):
+    with torch.device("meta"):
+        return {name: value.shape for name, value in build_model(architecture).named_parameters()}
+
+
+def clips_for(architecture, count=3):
+    shape = (count, 3, architecture.num_frames, architecture.input_size, architecture.input_size)
+    return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(1))
+
+
+def assert_same(model, other):
+    torch.testing.assert_close(model.state_dict(), other.state_dict(), rtol=0, atol=0)
