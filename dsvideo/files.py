@@ -1,10 +1,32 @@
-"""Writing files so that a crash leaves either the old one or the new one."""
+"""Reading settings files, and writing files so that a crash leaves either the old one or the new one."""
 
+import codecs
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from dsvideo.errors import UserError
+
+_SMALL = 2**20
+
+
+def read_small_text(path: Path) -> str:
+    """A settings file, in whichever encoding an editor saved it."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(_SMALL + 1)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > _SMALL:
+        raise UserError(f"{path} is over 1 MiB, which no settings file is. Check the path.")
+    try:
+        return data.decode(
+            "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+        )
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
 
 
 @contextmanager

@@ -2,9 +2,12 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+
+import psutil
 
 from dsvideo.errors import ReportedElsewhere, UserError
 
@@ -42,6 +45,31 @@ def find_place(env: Mapping[str, str] = os.environ) -> Place:
 def _first_host(hosts: str) -> str:
     """`gpu[07-09,12]-ib,other` -> `gpu07-ib`."""
     return re.sub(r"\[(\w+)[^\]]*\]", r"\1", hosts).split(",")[0]
+
+
+class Launcher:
+    """The processes that started this rank. `deepspeed` forwards no signal: it dies and leaves its ranks running.
+
+    Make one early, while they are still this process's ancestors. The shell above them is not watched, so a
+    run under `nohup` outlives its terminal.
+    """
+
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self._processes: list[psutil.Process] = []
+        with suppress(psutil.Error):
+            for child in psutil.Process().parents()[:1]:
+                command = " ".join(child.cmdline())
+                if "deepspeed.launcher.launch" in command:  # started by `deepspeed`, or by its ssh session
+                    self._processes = [child, *child.parents()[:1]]
+                elif "TORCHELASTIC_RUN_ID" in os.environ:
+                    self._processes = [child]
+
+    def gone(self) -> bool:
+        try:
+            return any(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in self._processes)
+        except psutil.NoSuchProcess:
+            return True
 
 
 @contextmanager

@@ -86,7 +86,7 @@ def _parse(argv: list[str]) -> Namespace:
 def _recipe_batch(recipe: str) -> int:
     from dsvideo.settings import load_settings
 
-    return load_settings(task="pretrain", recipe=recipe).recipe.global_batch
+    return load_settings("pretrain", recipe).recipe.global_batch
 
 
 def _read(args: Namespace) -> dict[str, VideoIndex]:

@@ -1,5 +1,7 @@
 """The networks: plain `nn.Module`s with the original parameter names."""
 
+import torch
+
 from dsvideo.architecture import Architecture
 from dsvideo.models.autoencoder import MaskedAutoencoder
 from dsvideo.models.classifier import Classifier
@@ -10,3 +12,8 @@ Model = MaskedAutoencoder | Classifier
 def build_model(architecture: Architecture) -> Model:
     """A model without values. Fill it from `initial_value` or from stored weights."""
     return Classifier(architecture) if architecture.classes else MaskedAutoencoder(architecture)
+
+
+def parameter_shapes(architecture: Architecture) -> dict[str, tuple[int, ...]]:
+    with torch.device("meta"):
+        return {name: tuple(value.shape) for name, value in build_model(architecture).named_parameters()}

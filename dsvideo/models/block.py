@@ -56,7 +56,7 @@ class Block(nn.Module):
 
         paths: (clips, 2), the drop-path factors of the attention and the MLP branch.
         """
-        if not (self.checkpointed and torch.is_grad_enabled()):
+        if not self.checkpointed:
             return self.run(self, x, paths, first)
         # A few clips at a time, so that the recomputed working set does not grow with the micro-batch.
         size = chunk_clips(x.shape[1])

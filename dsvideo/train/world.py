@@ -1,5 +1,6 @@
 """The ranks of one job: joining them, agreeing on small things, and leaving cleanly."""
 
+import atexit
 import json
 import os
 import socket
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 STARTUP_TIMEOUT = 300.0
 _COLLECTIVE_TIMEOUT = timedelta(minutes=30)
+_joined: list["World"] = []  # one per process: DeepSpeed keeps handles to the first process group
 
 
 class World:
@@ -32,6 +34,11 @@ class World:
         )
         hosts = self.gather(socket.gethostname())
         self.hosts, self.local_size = len(set(hosts)), hosts.count(socket.gethostname())
+
+    @property
+    def placement(self) -> list[Any]:
+        """The same for ranks that compete for the same cores."""
+        return [socket.gethostname(), sorted(os.sched_getaffinity(0))]
 
     def gather(self, value: Any) -> list[Any]:
         """Every rank's `value`, on every rank. Values travel as JSON, so nothing received is unpickled."""
@@ -80,10 +87,25 @@ class World:
 
 @contextmanager
 def join(timeout: float = STARTUP_TIMEOUT) -> Iterator[World]:
-    """Join the other ranks, if a launcher started any."""
+    """Join the other ranks, if a launcher started any. They stay joined until the process ends."""
+    if not _joined:
+        _joined.append(_connect(timeout))
+    world = _joined[0]
+    try:
+        yield world
+    except BaseException as error:
+        # NCCL may wait for ever for a rank that is still at work.
+        if world.size > 1 and not (world.device.type == "cpu" and isinstance(error, UserError)):
+            atexit.unregister(dist.destroy_process_group)
+        raise
+    world.largest([0])  # a rank that leaves while another still talks makes that one abort
+
+
+def _connect(timeout: float) -> World:
     place = find_place()
-    device = _device(place)
-    os.environ["LOCAL_RANK"] = str(device.index or 0)  # DeepSpeed picks its device by this
+    device = find_device(place)
+    # DeepSpeed picks its device by this.
+    os.environ["LOCAL_RANK"] = str(place.local_rank if device.index is None else device.index)
     backend = "nccl" if device.type == "cuda" else "gloo"
     with _watching_start(place, timeout):
         if place.size == 1:
@@ -93,23 +115,17 @@ def join(timeout: float = STARTUP_TIMEOUT) -> Iterator[World]:
             dist.init_process_group(
                 backend, rank=place.rank, world_size=place.size, timeout=_COLLECTIVE_TIMEOUT
             )
+        atexit.register(dist.destroy_process_group)
         world = World(place, device)
         probe = torch.ones(1, device=device)
         dist.all_reduce(probe)  # NCCL connects on first use, and that is where it hangs
         probe.item()
     if device.type == "cpu" and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, torch.get_num_threads() // world.local_size))
-    try:
-        yield world
-        world.largest([0])  # a rank that leaves while another still talks makes that one abort
-    except (UserError, SystemExit):
-        if device.type == "cpu" or place.size == 1:  # NCCL may wait for ever for a rank that is still at work
-            dist.destroy_process_group()
-        raise
-    dist.destroy_process_group()
+    return world
 
 
-def _device(place: Place) -> torch.device:
+def find_device(place: Place) -> torch.device:
     if not torch.cuda.is_available() or os.environ.get("DS_ACCELERATOR") == "cpu":
         return torch.device("cpu")
     count = torch.cuda.device_count()

@@ -1,0 +1,83 @@
+"""What the benchmarks and the memory tests share: plans, engines and updates on black clips."""
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from benchmarks.counting import Counter
+from dsvideo.models import build_model, parameter_shapes
+from dsvideo.models.block import configure_blocks
+from dsvideo.models.initial import initial_value
+from dsvideo.plan.forecast import Forecast
+from dsvideo.plan.machine import Machine
+from dsvideo.settings import load_settings
+from dsvideo.tasks import make_task
+from dsvideo.train.engine import DTYPES, Engine
+from dsvideo.train.state import WEIGHTS
+from dsvideo.train.trial import black_batch
+
+CPU = torch.device("cpu")
+
+
+def plan_for(recipe=None, task="pretrain", *, gpus=1, videos=None, gpu_memory=10**13, **flags):
+    settings = load_settings(task, recipe, **flags)
+    return Forecast.make(settings, Machine(gpus, gpu_memory=gpu_memory, workers=0), videos).plan
+
+
+def start_engine(plan, world, weights=None):
+    shapes = parameter_shapes(plan.architecture)
+    engine = Engine(make_task(plan.recipe, plan.architecture), plan, world)
+    engine.state.load(
+        WEIGHTS, weights or (lambda name: initial_value(plan.architecture, name, shapes[name], 0))
+    )
+    return engine
+
+
+def noise_batch(plan, clips, device=CPU, shape=None):
+    batch = black_batch(plan, shape or plan.schedule.full, clips, device)
+    batch["clips"].random_(256)
+    batch["weight"].fill_(1)
+    return batch
+
+
+def run_update(engine, plan, batch, lr=1e-4):
+    """One whole update, with `batch` as every micro-batch."""
+    split = plan.split()
+    for number in range(split.accumulation_steps, 0, -1):
+        engine.accumulate(batch, split.clips, last=number == 1)
+    return engine.step(lr)
+
+
+def fake_peak(step):
+    """Peak live bytes of `step(counter)` on fake tensors, which have shapes but no data."""
+    with FakeTensorMode(allow_non_fake_inputs=True), Counter() as counter:
+        step(counter)
+    return counter.peak
+
+
+def activation_peak(plan, clips, shape=None, fake=True):
+    """Of one micro-step, with its input. Weights are left out, and their gradients dropped as ZeRO does."""
+    real = noise_batch(plan, 1, shape=shape)
+    task = make_task(plan.recipe, plan.architecture)
+    with torch.device("meta"):
+        model = build_model(plan.architecture).to(DTYPES[plan.layout.precision])
+    configure_blocks(model, plan.recompute)
+
+    def step(counter):
+        for name, parameter in list(model.named_parameters()):
+            value = torch.nn.Parameter(
+                torch.zeros(parameter.shape, dtype=parameter.dtype), bool(task.rate_scale(name))
+            )
+            owner, _, attribute = name.rpartition(".")
+            setattr(model.get_submodule(owner), attribute, value)
+            if value.requires_grad:
+                value.register_post_accumulate_grad_hook(lambda p: setattr(p, "grad", None))
+        weights = counter.peak = counter.live
+        batch = {key: torch.cat([value] * clips) for key, value in real.items()}
+        task.losses(model, batch).sum().backward()
+        counter.peak -= weights
+
+    if fake:
+        return fake_peak(step)
+    with Counter() as counter:
+        step(counter)
+    return counter.peak

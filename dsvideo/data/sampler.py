@@ -1,0 +1,45 @@
+"""Which video stands at each position of a run, and the random numbers that go with it.
+
+A position counts videos from the start of the run. Nothing here knows of ranks, workers or micro-batches,
+so there is no state to save.
+"""
+
+from enum import IntEnum, auto
+from functools import lru_cache
+
+import numpy as np
+
+
+class Stream(IntEnum):
+    """Stored runs depend on these numbers: add new ones at the end."""
+
+    ORDER = auto()
+    REPLACEMENT = auto()
+    CLIP = auto()
+    MASK = auto()
+    MIX = auto()
+    DROP = auto()
+    HELD_OUT = auto()
+
+
+def random(seed: int, stream: Stream, position: int, turn: int = 0) -> np.random.Generator:
+    return np.random.default_rng((seed, stream, position, turn))
+
+
+class Sampler:
+    """Each epoch takes `per_epoch` videos of a new shuffle, or of several if there are too few."""
+
+    def __init__(self, videos: int, per_epoch: int, seed: int) -> None:
+        self._videos, self._per_epoch, self._seed = videos, per_epoch, seed
+        self._shuffle = lru_cache(maxsize=2)(self._permutation)
+
+    def video(self, position: int, attempt: int = 0) -> int:
+        """Later attempts name the replacements of an unreadable video."""
+        if attempt:
+            return int(random(self._seed, Stream.REPLACEMENT, position, attempt).integers(self._videos))
+        epoch, offset = divmod(position, self._per_epoch)
+        lap, place = divmod(offset, self._videos)
+        return int(self._shuffle(epoch, lap)[place])
+
+    def _permutation(self, epoch: int, lap: int) -> np.ndarray:
+        return random(self._seed, Stream.ORDER, epoch, lap).permutation(self._videos)

@@ -1,0 +1,66 @@
+"""What rank 0 says while it trains."""
+
+import os
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from dsvideo.units import show_seconds
+
+_TERMINAL_SECONDS, _FILE_SECONDS = 1, 30  # between two signs of life inside an update
+
+
+class Console:
+    def __init__(self, speaks: bool) -> None:
+        self._speaks = speaks
+        self._terminal = sys.stdout.isatty()
+        self._last = time.monotonic()
+        self._said: set[str] = set()
+
+    def say(self, text: str, end: str = "\n") -> None:
+        self._last = time.monotonic()
+        if not self._speaks:
+            return
+        try:
+            # A file name may hold bytes that are no text.
+            text = text.encode(errors="backslashreplace").decode()
+            print(("\r\033[K" if self._terminal else "") + text, end=end, flush=True)
+        except OSError:  # the terminal or the pipe is gone, and the run may still have to save
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+    def note(self, text: str) -> None:
+        self.say(f"note: {text}")
+
+    def warn(self, text: str, once: str | None = None) -> None:
+        """At most one warning for each `once`, which defaults to the text."""
+        if (key := once or text) not in self._said:
+            self._said.add(key)
+            self.say(f"warning: {text}")
+
+    def progress(self, what: str, done: int, total: int) -> None:
+        """Redrawn in place on a terminal; a plain line now and then in a file."""
+        if time.monotonic() - self._last > (_TERMINAL_SECONDS if self._terminal else _FILE_SECONDS):
+            self.say(f"  {what}: micro-batch {done:,}/{total:,}", end="" if self._terminal else "\n")
+
+    def update(self, row: Mapping[str, Any], last: int, seconds_left: float) -> None:
+        parts = [
+            f"update {row['step']:>{len(str(last))}}/{last}",
+            f"epoch {row['epoch']}",
+            f"loss {row['loss']:.4f}",
+            f"skipped: gradient not finite at loss scale {row['loss_scale']:g}"
+            if row["skipped"]
+            else f"grad norm {row['grad_norm']:.3g}",
+            f"lr {row['lr']:.2e}",
+            f"{row['clips_per_s']:.1f} clips/s",
+            f"data wait {row['data_wait']:.0%}",
+            f"{show_seconds(seconds_left)} left",
+        ]
+        self.say("  ".join(parts))
+
+    def validation(self, scores: Mapping[str, float]) -> None:
+        if "val_top1" in scores:
+            beside = f"top-1 {scores['val_top1']:.1f}%, top-5 {scores['val_top5']:.1f}%"
+        else:
+            beside = f"predicting zero gives {scores['val_zero_loss']:.4f}"
+        self.say(f"held-out loss {scores['val_loss']:.4f} on {scores['val_videos']:,} videos; {beside}")

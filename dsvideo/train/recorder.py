@@ -1,0 +1,106 @@
+"""Everything that a running loop writes. Its methods are collective, and rank 0 does the writing."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dsvideo.plan import summary
+from dsvideo.plan.layout import engine_config
+from dsvideo.plan.planner import Plan
+from dsvideo.plan.schedule import Update
+from dsvideo.settings import Settings
+from dsvideo.train import checkpoints, folder
+from dsvideo.train.console import Console
+from dsvideo.train.engine import Engine
+from dsvideo.train.metrics import Metrics, Row
+from dsvideo.train.monitor import Monitor
+from dsvideo.train.state import WEIGHTS
+from dsvideo.train.world import World
+from dsvideo.weights.native import describe, read_metadata
+
+
+class Recorder:
+    def __init__(
+        self,
+        path: Path,
+        settings: Settings,
+        plan: Plan,
+        engine: Engine,
+        world: World,
+        console: Console,
+        identity: Mapping[str, Any],
+        start: Mapping[str, Any] | None,
+        monitors: Mapping[str, Any],
+    ) -> None:
+        self.path, self.console = path, console
+        self._options, self._engine, self._world, self._identity = settings.options, engine, world, identity
+        self._metadata = describe(plan.architecture)
+        self._saved_step, self.saved_at = start["step"] if start else 0, time.monotonic()
+        self._best = self._on_first(partial(self._open, settings, plan, start, monitors))
+
+    def log(self, update: Update, row: Row) -> None:
+        def write() -> None:
+            self._metrics.add(row, ends_epoch=update.epochs_done > update.epoch)
+            self._monitor.add(row)
+
+        self._on_first(write)
+
+    def keep_if_best(self, step: int, top1: float) -> None:
+        if top1 > self._best:
+            self._best = top1
+            metadata = self._metadata | {"step": str(step), "val_top1": str(top1)}
+            checkpoints.write_state(
+                self._engine.state, WEIGHTS, self.path / folder.BEST, metadata, self._world
+            )
+
+    def save(self, step: int) -> None:
+        if step == self._saved_step:
+            return
+        self._on_first(lambda: self._metrics.sync())
+        record = {"step": step, "identity": self._identity}
+        saved = checkpoints.save(
+            self.path / folder.CHECKPOINTS, self._engine.state, record, self._metadata, self._world
+        )
+        self._on_first(partial(self._tidy, saved))
+        self._saved_step, self.saved_at = step, time.monotonic()
+        self.console.say(f"Saved {saved}.")
+
+    def _open(
+        self, settings: Settings, plan: Plan, start: Mapping[str, Any] | None, monitors: Mapping[str, Any]
+    ) -> float:
+        """Put the folder back to the update that the run continues from. Returns the best accuracy so far."""
+        step, task = self._saved_step, self._engine.task
+        self._monitor = Monitor(monitors, self.path)
+        resolved = {
+            "identity": dict(self._identity),
+            "device": self._world.device.type,
+            "plan": summary.facts(plan),
+            "deepspeed": engine_config(plan.layout, plan.recipe, self._world.size),
+        }
+        folder.write_config(self.path, settings, resolved)
+        (self.path / folder.CHECKPOINTS).mkdir(exist_ok=True)
+        checkpoints.set_aside(self.path / folder.CHECKPOINTS, after=step)
+        if start and checkpoints.listed(self.path / folder.CHECKPOINTS):
+            self._tidy(Path(start["path"]))
+        constants = {
+            "train_weight_decay": plan.recipe.weight_decay,
+            "n_parameters": plan.load().trained_parameters,
+        }
+        least = min(filter(None, map(task.rate_scale, self._engine.state.shapes(WEIGHTS))))
+        epochs_done = plan.schedule.update(step).epochs_done if step else 0
+        self._metrics = Metrics(self.path, step, epochs_done, constants, least)
+        best = self.path / folder.BEST
+        return float(read_metadata(best).get("val_top1", -1)) if start and best.exists() else -1.0
+
+    def _tidy(self, newest: Path) -> None:
+        checkpoints.publish(newest, self.path / folder.WEIGHTS)
+        checkpoints.prune(self.path / folder.CHECKPOINTS, self._options.keep_checkpoints)
+
+    def _on_first(self, write: Callable[[], Any]) -> Any:
+        def guarded() -> Any:
+            with checkpoints.writing(self.path):
+                return write()
+
+        return self._world.from_first(guarded)
