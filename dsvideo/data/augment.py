@@ -33,7 +33,7 @@ class Box(NamedTuple):
 
 
 class Resize:
-    """Antialiased bilinear resizing of (H, W, 3) to (3, height, width). Keep one for frames of one size.
+    """Antialiased bilinear resizing of (H, W, 3) to three planes. Keep one for frames of one size.
 
     swscale gives Pillow's pixels to within rounding in a third of the time, and needs no torch.
     """
@@ -41,13 +41,13 @@ class Resize:
     def __init__(self, width: int, height: int) -> None:
         self._size, self._scaler = (width, height), VideoReformatter()
 
-    def __call__(self, image: np.ndarray) -> np.ndarray:
+    def __call__(self, image: np.ndarray) -> list[np.ndarray]:
         width, height = self._size
         flags = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INP | Interpolation.FULL_CHR_H_INT
         source = av.VideoFrame.from_numpy_buffer(image, "rgb24")
         frame = self._scaler.reformat(source, width, height, "gbrp", interpolation=flags, threads=1)
         green, blue, red = (np.asarray(plane).reshape(height, -1)[:, :width] for plane in frame.planes)
-        return np.stack([red, green, blue])
+        return [red, green, blue]
 
 
 def multiscale_box(width: int, height: int, size: int, rng: np.random.Generator) -> Box:

@@ -43,7 +43,7 @@ def pretrain_clips(video: Video, spec: ClipSpec, seed: Seed, repeats: int = 1) -
         return [(box, Resize(size, size)) for box in boxes]
 
     def crop(frame: np.ndarray) -> np.ndarray:
-        return np.stack([resize(box.cut(frame)) for box, resize in crops(*frame.shape[:2])])
+        return np.array([resize(box.cut(frame)) for box, resize in crops(*frame.shape[:2])])
 
     frames = read_frames(video, lambda count: _random_frames(count, spec, seed), spec.decoder, crop)
     return rearrange(frames, "t n c h w -> n c t h w")
@@ -119,7 +119,7 @@ def _augment(frames: np.ndarray, spec: ClipSpec, rng: np.random.Generator) -> np
     images = rand_augment(frames, spec.aa, rng) if spec.aa else frames
     box = resized_crop_box(frames.shape[2], frames.shape[1], spec.crop_scale, rng)
     resize = Resize(spec.input_size, spec.input_size)
-    clip = np.stack([resize(box.cut(image)) for image in images], axis=1)
+    clip = np.array([resize(box.cut(image)) for image in images]).swapaxes(0, 1)
     if spec.hflip and rng.random() < 0.5:
         clip = clip[..., ::-1]
     if rng.random() < spec.reprob:
@@ -135,7 +135,7 @@ def _test_crops(spec: ClipSpec, crops: int) -> Callable[[np.ndarray], np.ndarray
 
     def crop(frame: np.ndarray) -> np.ndarray:
         height, width = (side * short // min(frame.shape[:2]) for side in frame.shape[:2])
-        image = resizer(width, height)(frame)
+        image = np.array(resizer(width, height)(frame))
         tops = _spread(height - size, crops if height > width else 1)
         lefts = _spread(width - size, 1 if height > width else crops)
         return np.stack([image[:, top : top + size, left : left + size] for top in tops for left in lefts])

@@ -62,7 +62,8 @@ def read_frames(
         for index, image in zip(order, map(transform, reader.read(order)), strict=True):
             if frames is None:
                 frames = np.empty((len(indices), *image.shape), np.uint8)
-            frames[slots[index]] = image
+            for slot in slots[index]:
+                frames[slot] = image
         assert frames is not None
         return frames
 

@@ -27,6 +27,11 @@ ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
+    # glibc would hand each clip's frame buffers back to the kernel, and fault them in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    # Its cache of small chunks fragments the heap between FFmpeg's aligned ones, by 2 kB a clip.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
 }
 
 

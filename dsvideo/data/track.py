@@ -1,8 +1,8 @@
 """The frames of one video file, by number, through PyAV."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -86,8 +86,9 @@ class Track:
     def _packets(self) -> Iterator[av.Packet]:
         """From here to where the file breaks off, without a last packet that was cut short."""
         held = None
-        with suppress(av.InvalidDataError, av.EOFError):
-            for packet in self._file.demux(self._stream):
+        packets = cast(Generator[av.Packet, None, None], self._file.demux(self._stream))
+        with closing(packets), suppress(av.InvalidDataError, av.EOFError):  # unclosed, it leaks a packet
+            for packet in packets:
                 heartbeat()  # a long file is slow, not hung
                 if packet.size:
                     if held is not None:

@@ -12,12 +12,12 @@ from dsvideo.data.video import Video
 from dsvideo.data.worker import heartbeat
 
 X264 = {
-    "crf": "21",
+    "crf": "23",
     "preset": "veryfast",
     "tune": "fastdecode",
     "threads": "1",
-    # A keyframe is always near, and no frame depends on seven in eight, so a strided clip skips most.
-    "x264-params": "keyint=17:scenecut=0:bframes=7:b-adapt=0:b-pyramid=none",
+    # A keyframe is always near, and nothing refers to seven frames in eight, so a clip skips most.
+    "x264-params": "keyint=33:scenecut=0:bframes=7:b-adapt=0:b-pyramid=none",
 }
 
 

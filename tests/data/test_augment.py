@@ -18,7 +18,7 @@ AA = "rand-m7-n4-mstd0.5-inc1"
 def test_resize_gives_pillows_pixels(box):
     image = rng(0).integers(256, size=(540, 631, 3), dtype=np.uint8)  # noise shows any aliasing
     truth = np.asarray(Image.fromarray(box.cut(image)).resize((224, 224), Image.Resampling.BILINEAR))
-    error = np.abs(Resize(224, 224)(box.cut(image)).transpose(1, 2, 0).astype(int) - truth)
+    error = np.abs(np.dstack(Resize(224, 224)(box.cut(image))).astype(int) - truth)
     assert error[1:-1, 1:-1].max() <= 1  # on the rim swscale repeats the edge, where Pillow reweights
     assert error.mean() < 0.3
 
@@ -27,7 +27,7 @@ def test_resize_gives_pillows_pixels(box):
 @pytest.mark.parametrize("size", [8, 224])
 def test_resize_takes_any_shape(shape, size):
     resized = Resize(size, size)(np.full((*shape, 3), (10, 120, 250), np.uint8))
-    assert np.abs(resized.transpose(1, 2, 0).astype(int) - (10, 120, 250)).max() <= 1
+    assert np.abs(np.dstack(resized).astype(int) - (10, 120, 250)).max() <= 1
 
 
 def test_multiscale_boxes_are_the_published_ones_equally_often():
