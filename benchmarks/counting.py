@@ -14,6 +14,7 @@ class Counter(TorchDispatchMode):
     def __init__(self, limit=None):
         super().__init__()
         self.limit, self.live, self.peak = limit, 0, 0
+        self.unseen = int  # gives the bytes that a GPU would hold now and that no storage shows
         self._known = {}
 
     def ignore(self, tensors):
@@ -23,7 +24,7 @@ class Counter(TorchDispatchMode):
     def count(self, tensors):
         for tensor in tensors:
             self._add(tensor, tensor.untyped_storage().nbytes())
-        self.peak = max(self.peak, self.live)
+        self.peak = max(self.peak, self.live + self.unseen())
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **(kwargs or {}))

@@ -3,7 +3,7 @@
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from benchmarks.counting import Counter
+from benchmarks.counting import Counter, all_tensors, host_tensors, storage_bytes
 from dsvideo.models import build_model, parameter_shapes
 from dsvideo.models.block import configure_blocks
 from dsvideo.models.initial import initial_value
@@ -11,6 +11,7 @@ from dsvideo.plan.forecast import Forecast
 from dsvideo.plan.machine import Machine
 from dsvideo.settings import load_settings
 from dsvideo.tasks import make_task
+from dsvideo.train import checkpoints
 from dsvideo.train.engine import DTYPES, Engine
 from dsvideo.train.state import WEIGHTS
 from dsvideo.train.trial import black_batch
@@ -81,3 +82,34 @@ def activation_peak(plan, clips, shape=None, fake=True):
     with Counter() as counter:
         step(counter)
     return counter.peak
+
+
+def counted_memory(plan, world, folder):
+    """Peak tensor bytes on the would-be GPU by phase, and the bytes on the host, in the real engine."""
+    before = all_tensors()
+    engine = start_engine(plan, world)
+    batches = [noise_batch(plan, plan.split().batch_size) for _ in range(2)]  # the loader holds the next one
+    run_update(engine, plan, batches[0])  # buffers appear, and ZeRO-3 learns what to prefetch
+    host = host_tensors(engine, plan.layout)
+    counter = Counter()
+    counter.ignore(before + host)
+    counter.count(all_tensors())
+    if plan.layout.offload_param and world.size == 1:  # a copy to the GPU is an alias on a CPU
+        fetcher = engine.deepspeed.optimizer._get_param_coordinator()
+        counter.unseen = lambda: (
+            plan.layout.element * fetcher._PartitionedParameterCoordinator__n_available_params
+        )
+    counted = {"host": storage_bytes(host)}
+    saved = folder / "step-00000001"
+    phases = {
+        "update": lambda: run_update(engine, plan, batches[0]),
+        "save": lambda: checkpoints.save(folder, engine.state, {"step": 1}, {}, world),
+        "load": lambda: checkpoints.restore(saved, engine.state, engine.state.scalars()),
+    }
+    for phase, work in phases.items():
+        counter.peak = counter.live
+        with counter:
+            work()
+        counted[phase] = counter.peak
+    engine.close()
+    return counted

@@ -38,7 +38,8 @@ class Settings:
             shape = {k: v for k, v in shape.items() if k not in SIZES[self.recipe.model]}
         else:
             width = architecture.encoder_embed_dim
-            shape |= {"model": name for name, size in SIZES.items() if size["encoder_embed_dim"] == width}
+            named = (name for name, size in SIZES.items() if size["encoder_embed_dim"] == width)
+            shape["model"] = next(named, self.recipe.model)
         return Settings(self.task, self.name, self.recipe.model_copy(update=shape), self.options, self.stated)
 
 

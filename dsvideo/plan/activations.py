@@ -1,49 +1,61 @@
 """The bytes of a forward and backward pass, following what `dsvideo.models` stores."""
 
+from typing import NamedTuple
+
 from dsvideo.plan.workload import BlockLoad, Workload
 from dsvideo.recompute import TARGET_CLIPS, Recompute, chunk_clips
 
 
-def activation_bytes(
+class Part(NamedTuple):
+    """The embedding, a block or the head, and the bytes alive around its turn in the backward pass."""
+
+    parameters: int
+    during: float
+    after: float
+
+
+def activations(
     load: Workload, clips: int, recompute: Recompute, element: int, compiled: bool = False
-) -> int:
-    """The peak of one micro-batch, with its input and the next one's, but without weight gradients."""
+) -> list[Part]:
+    """From the input to the loss. Counts this micro-batch's input and the next one's, but no weight gradients."""
     a, (visible, scored, _) = load.architecture, load.counts
     light, checkpointed = recompute != "none" and not compiled, load.checkpointed(recompute)
-    # This batch and the one being copied: pixels (twice with a mixing partner) and token numbers.
-    inputs = 2 * clips * (load.clip_bytes * (2 if load.mixed else 1) + 8 * load.tokens)
-    inputs += element * load.tokens * (a.encoder_embed_dim + a.decoder_embed_dim)  # position tables
-    embedded = visible * a.token_values
-    pixel = 4 if load.mixed else 1
-    # Cutting copies the clip; normalising holds one channel in fp32.
-    peak = clips * (pixel * load.clip_bytes * (2 if load.mixed else 1) + embedded * (element + 4 / 3))
-    if load.frozen:
+    # Pixels, token numbers, and for mixing a partner and a map of weights.
+    sample = load.clip_bytes + 8 * load.tokens + load.mixed * (load.clip_bytes + 4 * load.shape.side**2)
+    held = 2 * clips * sample + element * load.tokens * (a.encoder_embed_dim + a.decoder_embed_dim)
+    embedded, mixture = visible * a.token_values, load.mixed * 4 * load.clip_bytes
+    # Cutting copies the clip, which is fp32 once mixed; normalising holds one channel in fp32.
+    cutting = max(load.clip_bytes, 2 * mixture) + embedded * (element + 4 / 3)
+    parts = [Part((a.token_values + 1) * a.encoder_embed_dim, held + clips * cutting, held)]
+    if load.frozen:  # a forward pass alone, which peaks inside an MLP
         block = load.blocks[0]
         working = element * block.tokens * (3 * block.width + 2 * block.hidden)
-        return int(inputs + max(peak, clips * (working + load.mixed * pixel * load.clip_bytes)))
-    held = clips * (element * embedded + load.mixed * pixel * load.clip_bytes)
+        return [Part(a.head_parameters, held + clips * max(cutting, working + mixture), held)]
+    held += clips * element * embedded
     for number, block in enumerate(load.blocks):
         if number == a.encoder_depth:
             held += clips * element * 2 * visible * a.encoder_embed_dim  # around the encoder's norm
         entering = clips * element * block.tokens * block.width
         stored, passing = _block(block, light, element)
         held += entering
+        after = held + entering  # with the gradient that it hands on
         if number < checkpointed:
             chunk = min(clips, chunk_clips(block.tokens))
-            # The gradients of the output and of the input; joining the chunks copies the latter.
-            working = max(2 * entering + chunk * (stored + passing), 3 * entering if chunk < clips else 0)
-            peak = max(peak, held + working)
+            # Chunks that are done keep their input's gradient, and joining those copies them.
+            during = after + max(
+                chunk * (stored + passing) + entering * (clips - chunk) / clips, 2 * entering
+            )
         else:
+            during = after + clips * (stored + passing)
             held += clips * stored
-            peak = max(peak, held + entering + clips * passing)
-    if scored:
-        held += (
-            clips * element * scored * (2 * a.decoder_embed_dim + a.token_values)
-        )  # the last norm, the head
-        # Targets: the fp32 pixels in two layouts, and on a CPU the prediction in fp32.
-        targets = min(clips, TARGET_CLIPS) * 8 * scored * a.token_values
-        peak = max(peak, held + max(targets, clips * element * scored * a.decoder_embed_dim))
-    return int(inputs + peak)
+        parts.append(Part(a.block_parameters(block.width), during, after))
+    if not scored:
+        return [*parts, Part(a.head_parameters, held + 2 * entering + clips * mixture, held + entering)]
+    leaving = clips * element * scored * a.decoder_embed_dim
+    # Targets: the fp32 pixels in two layouts, and on a CPU the prediction in fp32.
+    targets = min(clips, TARGET_CLIPS) * 8 * scored * a.token_values
+    loss = 2 * leaving + clips * element * scored * a.token_values + max(targets, leaving)
+    return [*parts, Part((a.decoder_embed_dim + 1) * a.token_values, held + loss, held + leaving)]
 
 
 def _block(block: BlockLoad, light: bool, element: int) -> tuple[int, int]:

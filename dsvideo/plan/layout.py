@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from dsvideo.architecture import Architecture
 from dsvideo.config import Precision, Recipe
+from dsvideo.plan.batch import Split
 from dsvideo.plan.deepspeed_file import DeepSpeedFile
 from dsvideo.plan.machine import Machine
 
@@ -21,6 +22,7 @@ class Layout:
     pinned: bool
     precision: Precision
     communication: str  # the type in which gradients are reduced
+    scatter: bool
     overlap: bool
     # In parameters:
     bucket: int
@@ -73,6 +75,10 @@ def resolve(
     if communication not in ("fp32", "bf16", "fp16"):
         raise file.error(f"communication_data_type is {communication}. Use fp32, bf16 or fp16.")
 
+    # Alone, a rank has nothing to scatter and no sum to round, so its bucket needs no copies.
+    alone = machine.gpus == 1 and stage > 1
+    precision = precision or _precision(file, machine)
+
     def size(key: str, default: int, least: int = 0) -> int:
         return int(file.number(f"zero_optimization.{key}", default, least))
 
@@ -83,8 +89,9 @@ def resolve(
         offload_optimizer=optimizer,
         offload_param=parameters,
         pinned=optimizer and file.switch("zero_optimization.offload_optimizer.pin_memory", True),
-        precision=precision or _precision(file, machine),
-        communication=communication,
+        precision=precision,
+        communication=precision if alone and stage == 2 else communication,
+        scatter=file.switch("zero_optimization.reduce_scatter", not alone),
         # At stage 1 overlapping would reduce at every micro-batch, which is what that stage is there to avoid.
         overlap=stage > 1 and file.switch("zero_optimization.overlap_comm", stage == 3),
         # A bucket larger than the model is allocated all the same.
@@ -119,7 +126,7 @@ def _precision(file: DeepSpeedFile, machine: Machine) -> Precision:
     return cast(Precision, machine.fallback) if open_to else "fp32"
 
 
-def engine_config(layout: Layout, recipe: Recipe, gpus: int) -> dict[str, Any]:
+def engine_config(layout: Layout, recipe: Recipe, split: Split) -> dict[str, Any]:
     """What `deepspeed.initialize` gets. The loop marks the end of each update, so the batch keys are dummies."""
     config = _without_auto(layout.file.values)
     for key in ("optimizer", "scheduler", "train_batch_size", "amp", "torch_autocast"):
@@ -133,6 +140,7 @@ def engine_config(layout: Layout, recipe: Recipe, gpus: int) -> dict[str, Any]:
     zero |= {
         "stage": layout.stage,
         "reduce_bucket_size": layout.bucket,
+        "reduce_scatter": layout.scatter,
         "overlap_comm": layout.overlap,
         "contiguous_gradients": True,
     }
@@ -144,8 +152,8 @@ def engine_config(layout: Layout, recipe: Recipe, gpus: int) -> dict[str, Any]:
             "stage3_max_reuse_distance": layout.reuse,
             "stage3_param_persistence_threshold": layout.persistent,
         }
-    # 2**16 suits the mean loss of about 32 clips; here each clip's loss is divided by a rank's whole share.
-    power = 16 + max(0, int(math.log2(recipe.global_batch * recipe.num_sample / gpus / 32)))
+    # 2**16 suits the mean loss of 32 clips or more; here each clip's loss is divided by a rank's whole share.
+    power = 16 + max(0, int(math.log2(split.clips / split.ranks / max(32, split.batch_size))))
     fp16 = {"initial_scale_power": power, "hysteresis": 1} | config.get("fp16", {})
     return config | {
         "train_micro_batch_size_per_gpu": 1,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dsvideo.plan.activations import activation_bytes
+from dsvideo.plan.activations import Part, activations
 from dsvideo.plan.layout import Layout, largest_block
 from dsvideo.plan.machine import Machine
 from dsvideo.plan.workload import Workload
@@ -49,11 +49,12 @@ def estimate(
     compiled: bool = False,
 ) -> Memory:
     gpu, host = _states(load, layout, machine.gpus)
-    gpu["buckets"] = _buckets(load, layout, machine.gpus)
-    if compiled:  # the compiler decides what to store: allow for all of it, and for views of gathered weights
-        gpu["buckets"] += layout.element * load.architecture.parameters * (layout.stage == 3)
-    gpu["activations"] = activation_bytes(load, batch_size, recompute, layout.element, compiled)
-    gpu["buckets"] = max(gpu["buckets"], _step(load, layout, machine.gpus) - gpu["activations"])
+    parts = activations(load, batch_size, recompute, layout.element, compiled)
+    activation_bytes = max(part.during for part in parts)
+    gpu["buckets"] = _working(load, layout, machine.gpus, parts) - activation_bytes
+    if compiled and layout.stage == 3:  # a compiled block may keep views of its gathered weights
+        gpu["buckets"] += layout.element * load.architecture.parameters
+    gpu["activations"] = activation_bytes
     if layout.pinned and machine.gpu_memory:
         host["pinning"] = sum(host.values())  # pinned blocks may be rounded up to a power of two
     host["buckets"] = 4 * 3 * _largest_tensor(load)  # saving and loading go one tensor at a time
@@ -71,52 +72,84 @@ def estimate(
 
 
 def _states(load: Workload, layout: Layout, ranks: int) -> tuple[dict[str, float], dict[str, float]]:
-    """What one rank keeps for the whole of an update."""
-    element, half = layout.element, layout.element == 2
-    weights = element * load.architecture.parameters / (ranks if layout.stage == 3 else 1)
-    trained = load.trained_parameters
-    shard = trained / ranks
-    gpu = {"parameters": weights, "gradients": 0.0, "optimiser": 0.0}
-    host = dict.fromkeys(gpu, 0.0)
-    if layout.offload_param:
-        gpu["parameters"], host["parameters"] = 0, weights
-    owner = host if layout.offload_optimizer else gpu
-    owner["optimiser"] = 12 * shard  # fp32 master weights and Adam's two moments
-    if layout.offload_optimizer:
-        host["gradients"] = 4 * shard  # the finished gradient
+    """What one rank keeps for the whole of an update, on the GPU and on the host."""
+    element, trained, offloaded = layout.element, load.trained_parameters, layout.offload_optimizer
+    shard, half = trained / ranks, layout.element == 2
+    gpu = {"parameters": 0.0, "gradients": 0.0, "optimiser": 0.0}
+    host = dict(gpu)
+    owner = host if offloaded else gpu
+    owner["optimiser"] = 12 * shard + 4096  # fp32 master weights and Adam's two moments, and step counts
+    if offloaded:
+        host["gradients"] = 4 * shard + element * _largest_tensor(load)  # the finished one, and a way there
+    weights = element * load.architecture.parameters
     if layout.stage == 3:
+        is_master = not (half or offloaded or layout.offload_param)  # fp32 shards serve as both
+        (host if layout.offload_param else gpu)["parameters"] = (weights - is_master * 4 * trained) / ranks
         owner["gradients"] += 4 * shard
         return gpu, host
+    gpu["parameters"] = weights
+    host["parameters"] = offloaded * element * shard  # new weights on their way to the GPU
     if layout.stage == 1:
-        gpu["gradients"] = 4 * trained  # summed locally and reduced once
-    if half or not layout.offload_optimizer:
-        gpu["gradients"] += 4 * shard * (1 if half or layout.stage == 1 else 2)
-    elif layout.stage == 2:
+        gpu["gradients"] = 4 * trained  # summed locally, and reduced once
+    elif half:
+        gpu["gradients"] = 4 * shard  # even with offloading
+    elif offloaded:
         host["gradients"] += 4 * shard
-    if layout.offload_optimizer:
-        host["parameters"] = element * shard  # new weights on their way to the GPU
+    else:
+        gpu["gradients"] = 2 * _whole_gradients(load, layout, ranks)  # the running sum beside the newest part
     return gpu, host
 
 
-def _buckets(load: Workload, layout: Layout, ranks: int) -> float:
-    """Gradients on their way to being reduced and, at stage 3, gathered weights."""
-    element, block = layout.element, largest_block(load.architecture)
-    bucket = layout.bucket
-    if layout.stage == 3:
-        parameters = load.architecture.parameters
-        gathered = min(parameters, block + min(layout.live, layout.prefetch + block) + layout.reuse)
-        return 4 * 2 * bucket + element * (gathered + block)
-    held = (4 if layout.stage == 1 else element) * bucket * (2 if layout.overlap else 1)
-    return held + (element + 4) * bucket + element * block
+def _working(load: Workload, layout: Layout, ranks: int, parts: list[Part]) -> float:
+    """The peak of everything else: activations, gradients on their way to being reduced, gathered weights."""
+    element, stage, trained = layout.element, layout.stage, load.trained_parameters
+    largest, group = _largest_tensor(load), min(layout.group, trained) / ranks
+    moving = min(max(layout.bucket, largest), trained)
+    # The bucket itself, and the copies of it that exist while it is reduced.
+    if stage == 1:
+        bucket, reducing = 4 * layout.bucket, 4 * (moving + group) + _whole_gradients(load, layout, ranks)
+    elif stage == 2:
+        bucket = element * layout.bucket * (2 if layout.overlap else 1)
+        reducing = (element * layout.scatter + 4 * (ranks > 1 or element == 2)) * moving
+    else:
+        bucket, reducing = 4 * layout.bucket, 2 * 4 * moving * layout.scatter
+
+    resting, gathered = _gathered(load, layout, ranks)
+    # The optimiser step flattens a group's gradient; saving and loading hold two tensors at most.
+    peak = parts[0].after + (bucket + resting) * (stage == 3) + 4 * group + 8 * largest
+    peak = max(peak, parts[0].after + bucket + reducing + gathered)  # the last reduction
+    passed = 0
+    for part in reversed(parts):
+        passed += part.parameters
+        alive = part.during
+        if stage > 1 and passed > layout.bucket:  # stage 2 reduces in the middle of a block, stage 3 after it
+            alive = max(alive, reducing + (part.during if stage == 2 else part.after))
+        peak = max(
+            peak, alive + bucket + gathered + element * min(part.parameters, trained)
+        )  # and its gradients
+    return peak
 
 
-def _step(load: Workload, layout: Layout, ranks: int) -> float:
-    """Temporaries of the optimiser step, and of saving."""
-    return (
-        4 * 2 * _largest_tensor(load)
-        + 4 * layout.bucket
-        + 4 * min(layout.group, load.trained_parameters) / ranks
-    )
+def _gathered(load: Workload, layout: Layout, ranks: int) -> tuple[float, float]:
+    """Bytes of weights that ZeRO-3 keeps gathered between updates, and at most."""
+    if layout.stage < 3 or (ranks == 1 and not layout.offload_param):  # a lone rank's shards are the weights
+        return 0, 0
+    a = load.architecture
+    small = 13 * a.encoder_embed_dim * len(load.blocks)  # biases and norms
+    resting = a.parameters if layout.persistent >= a.encoder_embed_dim**2 else small
+    arriving = min(a.parameters, largest_block(a) + min(layout.live, layout.prefetch))
+    # Prefetching stops within a tensor of its limit. An all-gather lands in a buffer and is copied out.
+    most = min(a.parameters, resting + layout.reuse + arriving + _largest_tensor(load))
+    return layout.element * resting, layout.element * (most + arriving * (ranks > 1 and not load.frozen))
+
+
+def _whole_gradients(load: Workload, layout: Layout, ranks: int) -> float:
+    """In fp32, stages 1 and 2 copy each reduced gradient out whole, also one that two shards cut through."""
+    if layout.element == 2 or layout.offload_optimizer:
+        return 0
+    trained = load.trained_parameters
+    cut = min(ranks - 1, 2) * (trained / layout.group + 1) * _largest_tensor(load) / 2
+    return 4 * min(trained, trained / ranks + cut)
 
 
 def _largest_tensor(load: Workload) -> int:

@@ -55,7 +55,7 @@ class Engine:
     def __init__(self, task: Task, plan: Plan, world: World, verbose: bool = False) -> None:
         deepspeed = import_deepspeed(world.device, verbose)
         self.task, self._world = task, world
-        config = engine_config(plan.layout, plan.recipe, world.size)
+        config = engine_config(plan.layout, plan.recipe, plan.split())
         config = {key: value for key, value in config.items() if key not in MONITORS}  # they sync the host
         with world.together():
             try:
@@ -82,7 +82,7 @@ class Engine:
                 dtype=DTYPES[plan.layout.precision],
                 remote_device="cpu" if plan.layout.offload_param else None,
             )
-        self.deepspeed = deepspeed.initialize(model=model, optimizer=adam, config=config)[0]
+        self.deepspeed = _initialize(deepspeed, model, adam, config)
         zero = self.deepspeed.optimizer
         # DeepSpeed grows the loss scale before it divides by it, which halves that update's gradient.
         zero._update_scale = lambda overflow: None
@@ -124,6 +124,22 @@ class Engine:
 
     def close(self) -> None:
         self.deepspeed.destroy()
+
+
+def _initialize(
+    deepspeed: ModuleType, model: nn.Module, adam: torch.optim.AdamW, config: dict[str, Any]
+) -> Any:
+    """`deepspeed.initialize`, always with the ZeRO optimiser.
+
+    For stage 1 in bf16 with fp32 sums DeepSpeed picks another one, which lets NaN reach the weights.
+    """
+    engine = deepspeed.DeepSpeedEngine
+    choose = engine._do_optimizer_sanity_check
+    engine._do_optimizer_sanity_check = lambda *_: deepspeed.runtime.zero.config.ZERO_OPTIMIZATION
+    try:
+        return deepspeed.initialize(model=model, optimizer=adam, config=config)[0]
+    finally:
+        engine._do_optimizer_sanity_check = choose
 
 
 def parameter_groups(model: nn.Module, task: Task, size: int) -> list[dict[str, Any]]:

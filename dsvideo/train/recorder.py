@@ -77,7 +77,7 @@ class Recorder:
             "identity": dict(self._identity),
             "device": self._world.device.type,
             "plan": summary.facts(plan),
-            "deepspeed": engine_config(plan.layout, plan.recipe, self._world.size),
+            "deepspeed": engine_config(plan.layout, plan.recipe, plan.split()),
         }
         folder.write_config(self.path, settings, resolved)
         (self.path / folder.CHECKPOINTS).mkdir(exist_ok=True)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dsvideo.architecture import SIZES, Architecture
+from dsvideo.data.decode import check_decoder
 from dsvideo.data.pool import Pool
 from dsvideo.data.samples import HeldOutSamples, TrainingSamples
 from dsvideo.errors import ReportedElsewhere, UserError
@@ -70,6 +71,7 @@ class Run:
                 plan = make_plan(recipe, architecture, options, machine, len(data.train))
                 if not plan.fits:
                     raise UserError(advise(plan, options))
+                check_decoder(options.decoder)
                 monitors = monitor_config(options, plan.layout.file, self.folder)
             self._check_ranks_agree(identity | {"DeepSpeed file": plan.layout.file.values}, data)
 

@@ -32,7 +32,9 @@ class State:
         self._adam = engine.basic_optimizer.state
         for flat in self._flats:
             self._adam[flat] = {"step": flat.new_zeros(())} | {key: torch.zeros_like(flat) for key in MOMENTS}
-        self._frozen: dict[str, Tensor] = {}  # on rank 0: they have no fp32 master copy
+        # Frozen parameters have no fp32 master copy, so rank 0 keeps one to save.
+        frozen = [name for name, parameter in self._parameters.items() if not parameter.requires_grad]
+        self._frozen = {name: torch.empty(shapes[name]) for name in frozen if world.rank == 0}
 
     def shapes(self, kind: str) -> dict[str, tuple[int, ...]]:
         """Of the weights, or of one of the moments, which frozen parameters lack."""
@@ -59,7 +61,7 @@ class State:
             if self._world.rank == 0:
                 whole.copy_(read(name).flatten())
                 if not self._parameters[name].requires_grad:
-                    self._frozen[name] = whole.view(shape).to("cpu", copy=True)
+                    self._frozen[name].copy_(whole.view(shape))
             dist.broadcast(whole, src=0)
             start, shard = self._shard(name, kind)
             shard.copy_(whole[start : start + len(shard)])

@@ -1,0 +1,59 @@
+"""The planner's terms against tensors counted in the real engine."""
+
+from pathlib import Path
+
+import pytest
+
+from benchmarks.harness import counted_memory, plan_for
+from tests.ranks import on_ranks
+
+# Deep and with few tokens, so that model states and buckets make up the peak, as they do for ViT-Huge.
+MODEL = {
+    "encoder_embed_dim": 128,
+    "encoder_depth": 12,
+    "encoder_num_heads": 2,
+    "patch_size": 8,
+    "num_frames": 4,
+    "input_size": 48,
+    "batch_size": 2,
+    "recompute": "none",
+}
+FILES = ["zero1", "zero2", "zero3", "zero2_offload", "zero3_offload", "zero3_offload_params"]
+CASES = [("pretrain", file, precision, {}) for file in FILES for precision in ("bf16", "fp16", "fp32")] + [
+    ("pretrain", "zero3_offload", "bf16", {"recompute": "all", "batch_size": 16, "input_size": 64}),
+    (
+        "finetune",
+        "zero2_offload",
+        "bf16",
+        {"recompute": "light", "batch_size": 2, "input_size": 64, "mixup": 0.8},
+    ),
+    ("finetune", "zero2", "bf16", {"linear_probe": True}),
+    ("finetune", "zero3", "bf16", {"linear_probe": True}),
+]
+
+
+def count_all(world, folder):
+    rows = []
+    for number, (task, file, precision, extra) in enumerate(CASES):
+        flags = MODEL | extra | {"deepspeed_config": file, "precision": precision}
+        plan = plan_for(
+            "demo", task, gpus=world.size, global_batch=2 * world.size * flags["batch_size"], **flags
+        )
+        counted = counted_memory(plan, world, Path(folder, str(number)))
+        host = sum(plan.memory.host[term] for term in ("parameters", "gradients", "optimiser"))
+        rows.append(counted | {"planned_gpu": plan.memory.gpu_tensor_bytes, "planned_host": host})
+    return rows
+
+
+@pytest.fixture(scope="module", params=[1, 2], ids="{} ranks".format)
+def counts(request, tmp_path_factory):
+    return on_ranks(request.param, count_all, tmp_path_factory.mktemp("memory"))
+
+
+@pytest.mark.parametrize("number", range(len(CASES)), ids=["-".join([*case[:3], *case[3]]) for case in CASES])
+def test_the_plan_is_never_under_and_at_most_a_tenth_over(counts, number):
+    ranks = [rows[number] for rows in counts]
+    peak = max(row[phase] for row in ranks for phase in ("update", "save", "load"))
+    assert peak <= ranks[0]["planned_gpu"] <= 1.1 * peak
+    host = sum(row["host"] for row in ranks)
+    assert host <= ranks[0]["planned_host"] <= 1.1 * host
