@@ -1,0 +1,91 @@
+"""The numbers of a report that are not curves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dsvideo.report.runs import Run
+from dsvideo.units import show_seconds
+
+PHASES = {"data_wait": "waiting for data", "compute": "compute", "communication": "communication"}
+
+
+@dataclass(frozen=True)
+class Memory:
+    of: str
+    planned: float
+    actual: float
+    available: float | None = None
+
+
+def summary(run: Run) -> dict[str, str]:
+    """The run's row of the table, without the cells that it has nothing for."""
+    history, cells = run.history, {}
+    if run.config:
+        resolved, plan = run.config.resolved, run.config.resolved.plan
+        cells["task"] = f"{run.config.task}, {plan.parameters / 1e6:,.1f}M parameters"
+        offload = ", offloaded" * plan.offload_optimizer
+        cells["engine"] = f"{plan.gpus} x {resolved.device}, ZeRO-{plan.zero_stage}{offload}, {plan.precision}"
+        cells["batch"] = f"{plan.clips_per_update:,}"
+    elif history.by_epoch:
+        cells["task"] = "log of epoch means"
+    if len(history):
+        cells["epochs"] = f"{round(run.ends[-1], 2):,g}"
+        recent = history["loss"][run.ends > run.ends[-1] - 1 + 1e-9]
+        cells["loss"] = "not finite" if np.isnan(recent).all() else f"{np.nanmean(recent):.4f}"
+    if len(history) and not history.by_epoch:
+        planned = f" of {run.config.resolved.plan.updates:,}" if run.config else ""
+        cells["updates"] = f"{history['step'][-1]:,.0f}{planned}"
+        cells["skipped"] = f"{(history['skipped'] == 1).sum():,}"
+    if len(held_out := history.known("val_loss")):
+        cells["held-out loss"] = f"{held_out[-1]:.4f}"
+    if len(top1 := history.known("val_top1")):
+        cells["best top-1"] = f"{top1.max():.1f}%"
+    if history.final_top1 is not None:
+        cells["final top-1"] = f"{history.final_top1:.1f}%"
+    if (seconds := history.known("seconds").sum()) > 0:
+        cells["clips/s"] = f"{history.known('clips').sum() / seconds:,.1f}"
+        cells["time"] = show_seconds(seconds)
+    return cells
+
+
+def notes(run: Run) -> list[str]:
+    history = run.history
+    counts = {
+        "Lines left out because they hold no metrics": history.damaged,
+        "Lines left out because a restart went back over them": history.superseded,
+        "Losses that are not finite": int(np.isnan(history["loss"]).sum()),
+    }
+    waiting = [] if len(history) else [f"No {'epoch' if history.by_epoch else 'update'} has finished yet."]
+    return waiting + [f"{what}: {count:,}." for what, count in counts.items() if count]
+
+
+def time_shares(run: Run) -> dict[str, float]:
+    """Of the time inside updates, so a slow update counts for more than a quick one."""
+    spent = {phase: float(np.nansum(run.history[phase] * run.history["seconds"])) for phase in PHASES}
+    total = sum(spent.values())
+    return {phase: seconds / total for phase, seconds in spent.items()} if total > 0 else {}
+
+
+def memory(run: Run) -> Memory | None:
+    """The peak, beside the part of the plan that predicts the same thing."""
+    if not run.config or not len(peaks := run.history.known("peak_memory_bytes")):
+        return None
+    plan = run.config.resolved.plan
+    if run.config.resolved.device == "cuda":
+        return Memory("tensors on one GPU", plan.gpu_tensor_bytes, peaks.max(), plan.gpu_memory)
+    return Memory("one rank's resident set", plan.gpu_bytes + plan.host_bytes * plan.hosts / plan.gpus, peaks.max())
+
+
+def settings(runs: Sequence[Run]) -> dict[str, list[str]]:
+    """Each setting's value in each of the runs that have a config."""
+    each = [run.config.settings for run in runs if run.config]
+    keys = dict.fromkeys(key for own in each for key in own)
+    return {key: [_show(own.get(key)) for own in each] for key in keys}
+
+
+def _show(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return "" if value is None else str(value)

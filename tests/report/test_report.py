@@ -1,0 +1,213 @@
+import json
+import math
+import re
+import subprocess
+import sys
+from html import escape
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import yaml
+from matplotlib.figure import Figure
+
+from dsvideo.report import charts, facts, thin
+from dsvideo.report.history import History, read_history
+from dsvideo.report.page import render
+from dsvideo.report.runs import Run, read_runs
+from dsvideo.settings import FORMAT_VERSION
+
+PLAN = {
+    "parameters": 10**6,
+    "clips_per_update": 8,
+    "gpus": 4,
+    "hosts": 2,
+    "zero_stage": 2,
+    "offload_optimizer": False,
+    "precision": "fp16",
+    "updates": 40,
+    "updates_per_epoch": 4,
+    "gpu_memory": 900,
+    "gpu_bytes": 700,
+    "gpu_tensor_bytes": 500,
+    "host_bytes": 2000,
+}
+
+
+def update(step, **changes):
+    row = {"step": step, "epoch": (step - 1) // 4, "loss": 1 / step, "grad_norm": 0.5, "loss_scale": 1024.0}
+    row |= {"skipped": False, "lr": 1e-3, "clips": 8, "seconds": 2.0, "clips_per_s": 4.0, "peak_memory_bytes": 450}
+    return row | {"data_wait": 0.25, "compute": 0.5, "communication": 0.25} | changes
+
+
+def epoch(number, **changes):
+    return {"train_lr": 1e-3, "train_loss": 0.5, "train_grad_norm": 0.1, "epoch": number} | changes
+
+
+def lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def write_run(folder, rows, device="cuda", **settings):
+    folder.mkdir(parents=True)
+    resolved = {"device": device, "plan": PLAN, "options": {}}
+    config = {"format_version": FORMAT_VERSION, "task": "pretrain", "resolved": resolved} | settings
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    (folder / "metrics.jsonl").write_text(lines(rows))
+    return folder
+
+
+def write_log(folder, rows):
+    folder.mkdir()
+    (folder / "log.txt").write_text(lines(rows))
+    return folder
+
+
+def drawn(key, run):
+    """The chart's lines that hold points."""
+    axes = Figure().add_subplot()
+    charts._plot(axes, charts.Chart(key, "", ""), run)
+    return [line for line in axes.lines if len(line.get_xdata())]
+
+
+def test_updates_and_epoch_means_share_an_axis(tmp_path):
+    rows = [update(step, val_loss=0.7 if step == 4 else None) for step in range(1, 7)]
+    log = [epoch(0, val_loss=0.7), epoch(1)]
+    ours, theirs = read_runs([write_run(tmp_path / "a", rows), write_log(tmp_path / "b", log)])
+    assert ours.series("loss")[0].tolist() == [0.25, 0.5, 0.75, 1, 1.25, 1.5]
+    assert theirs.series("loss")[0].tolist() == [0.5, 1.5]
+    assert ours.series("val_loss")[0].tolist() == theirs.series("val_loss")[0].tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "ends"),
+    [
+        ([update(1, clips=24), update(2), update(3, epoch=1, clips=64), update(4, epoch=3)], [0.75, 1, 3, 3.25]),
+        ([update(step) for step in (7, 8, 9)], [1.75, 2, 2.25]),
+    ],
+    ids=["multigrid", "resumed into a new folder"],
+)
+def test_epochs_follow_the_clips(tmp_path, rows, ends):
+    assert read_runs([write_run(tmp_path / "run", rows)])[0].ends.tolist() == ends
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_an_original_log(tmp_path, encoding, newline):
+    rows = [epoch(0, val_acc1=10), epoch(1), epoch(2), epoch(3)]
+    rows += [epoch(1, train_loss=math.nan, test_acc1=30), epoch(2, train_grad_norm=math.inf), {"Final top-1": 81.5}]
+    (tmp_path / "log.txt").write_text("\n" + lines(rows) + "Killed\n", encoding, newline=newline)
+    history = read_history(tmp_path / "log.txt")
+    np.testing.assert_equal(history["epoch"], [0, 1, 2])
+    np.testing.assert_equal(history["loss"], [0.5, np.nan, 0.5])
+    np.testing.assert_equal(history["grad_norm"], [0.1, 0.1, np.nan])
+    np.testing.assert_equal(history["val_top1"], [10, 30, np.nan])
+    assert (history.final_top1, history.superseded, history.damaged) == (81.5, 3, 1)
+
+
+def test_a_live_run(tmp_path):
+    folder = write_run(tmp_path / "run", [])
+    for text, updates in (("", 0), ('{"step": 1, "ep', 0), (lines([update(1)]) + '{"step": 2, "loss": 0.', 1)):
+        (folder / "metrics.jsonl").write_text(text)
+        (run,) = read_runs([folder])
+        assert (len(run.history), run.history.damaged) == (updates, 0)
+        assert ("No update has finished yet" in render([run])) == (not updates)
+    (folder / "metrics.jsonl").unlink()
+    assert "No update has finished yet" in render(read_runs([folder]))
+
+
+def test_the_table_and_the_time_shares(tmp_path):
+    rows = [update(1, seconds=10.0, data_wait=1.0, compute=0.0, communication=0.0), update(2, skipped=True, loss=None)]
+    (run,) = read_runs([write_run(tmp_path / "run", [*rows, update(3), update(4), update(5, val_top1=50)])])
+    assert facts.time_shares(run) == pytest.approx({"data_wait": 12 / 18, "compute": 4 / 18, "communication": 2 / 18})
+    loss = f"{(1 / 3 + 1 / 4 + 1 / 5) / 3:.4f}"
+    expected = {"updates": "5 of 40", "skipped": "1", "clips/s": "2.2", "loss": loss, "best top-1": "50.0%"}
+    assert expected.items() <= facts.summary(run).items()
+
+
+@pytest.mark.parametrize(("device", "planned", "available"), [("cuda", 500, 900), ("cpu", 700 + 2000 / 2, None)])
+def test_memory_is_set_beside_the_plan_for_the_same_thing(tmp_path, device, planned, available):
+    memory = facts.memory(read_runs([write_run(tmp_path / "run", [update(1)], device)])[0])
+    assert (memory.planned, memory.actual, memory.available) == (planned, 450, available)
+
+
+def test_a_long_run_keeps_its_spikes_and_skips_on_a_small_page():
+    step, random = np.arange(1.0, 400_001), np.random.default_rng(0)
+    columns = {key: random.uniform(1, 2, len(step)) for key in History.empty().columns}
+    columns |= {"step": step, "epoch": (step - 1) // 500, "clips": np.ones_like(step), "skipped": np.zeros_like(step)}
+    columns["loss"][[123_456, 200_001, 300_007]] = 50, 0.01, np.nan
+    columns["skipped"][[7, 345_678]] = 1
+    run = Run("long", "#000000", History(columns), None)
+
+    loss = drawn("loss", run)
+    assert {50, 0.01} <= set(loss[0].get_ydata())
+    assert loss[-1].get_xdata() == pytest.approx([300_008 / 500])
+    assert drawn("loss_scale", run)[-1].get_xdata() == pytest.approx([8 / 500, 345_679 / 500])
+    assert len(render([run])) < 400_000
+
+
+def test_means_leave_out_what_is_missing():
+    y = np.tile([1.0, np.nan, 3.0], thin.BUCKETS)
+    y[:3] = np.nan
+    x, means = thin.means(np.arange(len(y), dtype=float), y)
+    np.testing.assert_equal(x[:3], [1, 4, 7])
+    np.testing.assert_equal(means[:3], [np.nan, 2, 2])
+
+
+def test_the_page_is_self_contained_and_keeps_names_as_text(tmp_path, dsvideo):
+    name = "_$\\x$<script>"
+    rows = [update(1), update(2, val_loss=0.9, val_zero_loss=1.0)]
+    runs = [write_run(tmp_path / side / name, rows, **{"<b>key": f"<img src={side}>"}) for side in "ab"]
+    log = write_log(tmp_path / "published", [epoch(number, val_acc1=number) for number in range(30)])
+    output = tmp_path / "new" / "page.html"
+    assert dsvideo("report", *runs, log, "--output", output) == (0, f"wrote {output}\n")
+
+    page = output.read_text()
+    assert not re.search(r"<script|<img|<b>|<link|https?:|url\((?!#)|href=\"(?!#)", page)
+    assert all(escape(text) in page for text in (f"a/{name}", f"b/{name}", "<img src=b>", "<b>key"))
+    assert re.findall("<h2>(.*?)</h2>", page) == [
+        *("Loss", "Loss, close up", "Top-1 accuracy", "Learning rate", "Gradient norm", "Loss scale", "Throughput"),
+        *("Where the time went", "Memory"),
+    ]
+    for svg in re.findall("<svg.*?</svg>", page):
+        ElementTree.fromstring(svg.replace("xlink:", ""))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("config.yaml", f"format_version: {FORMAT_VERSION + 1}", "newer dsvideo"),
+        ("config.yaml", f"format_version: {FORMAT_VERSION}\ntask: pretrain", "damaged (resolved: Field required)"),
+        ("config.yaml", "format_version: [", "damaged (not YAML)"),
+        ("metrics.jsonl", "step,loss\n1,0.5\n", "neither a metrics.jsonl nor"),
+        ("metrics.jsonl", lines([update(1), update(2, loss="low")]), "line 2 has a metric that is no number"),
+        ("metrics.jsonl", lines([update(1), epoch(0)]), "mixes lines"),
+    ],
+)
+def test_a_bad_file_is_named(tmp_path, dsvideo, name, text, said):
+    folder = write_run(tmp_path / "run", [update(1)])
+    (folder / name).write_text(text)
+    status, printed = dsvideo("report", folder, "--output", tmp_path / "page.html")
+    assert status == 2 and said in printed and str(folder / name) in printed
+    assert not (tmp_path / "page.html").exists()
+
+
+def test_a_wrong_path_is_explained(tmp_path, dsvideo):
+    folder = write_run(tmp_path / "run", [])
+    assert f"such as {folder}" in dsvideo("report", tmp_path)[1]
+    assert "not found" in dsvideo("report", tmp_path / "nothing")[1]
+    assert "Cannot write" in dsvideo("report", folder, "--output", folder / "config.yaml" / "page.html")[1]
+
+
+def test_only_an_earlier_report_is_overwritten(tmp_path, dsvideo):
+    folder = write_run(tmp_path / "run", [])
+    (folder / "notes.html").write_text("mine")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    for path in before:
+        assert dsvideo("report", folder, "--output", path)[0] == 2
+    assert [dsvideo("report", folder, "--output", folder / "report.html")[0] for _ in range(2)] == [0, 0]
+    assert all(path.read_bytes() == data for path, data in before.items())
+
+
+def test_torch_is_not_imported():
+    code = "import sys, dsvideo.cli.report, dsvideo.report.page; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
