@@ -43,6 +43,7 @@ def ssh(hosts, tmp_path):
     )
     (tmp_path / "sshd_config").write_text(
         f"HostKey {key}\nAuthorizedKeysFile {key}.pub\nStrictModes no\nPasswordAuthentication no\n"
+        f"SetEnv HOME={tmp_path}\n"  # or the shell runs root's own start-up files
     )
     (tmp_path / ".deepspeed_env").write_text("DS_ACCELERATOR=cpu\nOMP_NUM_THREADS=1\n")
     for host in hosts:
