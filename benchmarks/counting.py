@@ -1,4 +1,4 @@
-"""Counting live tensor bytes, which is how memory is measured here without a GPU."""
+"""Counting live tensor bytes and operations, which needs no GPU."""
 
 import gc
 import weakref
@@ -6,6 +6,7 @@ import weakref
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 
 class Counter(TorchDispatchMode):
@@ -27,9 +28,9 @@ class Counter(TorchDispatchMode):
         self.peak = max(self.peak, self.live + self.unseen())
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **(kwargs or {}))
+        before, result = self.live, func(*args, **(kwargs or {}))
         self.count(t for t in tree_leaves(result) if isinstance(t, torch.Tensor) and not t.is_meta)
-        if self.limit and self.live > self.limit:
+        if self.limit and self.live > max(before, self.limit):
             raise torch.OutOfMemoryError(f"{self.live} bytes are more than {self.limit}")
         return result
 
@@ -68,3 +69,13 @@ def host_tensors(engine, layout):
     if layout.offload_param:
         found += [p.ds_tensor for p in engine.deepspeed.module.parameters()]
     return [tensor for tensor in [*found, *engine.state._frozen.values()] if tensor is not None]
+
+
+def flop_counter():
+    """Counts attention's backward pass as two forward ones, whatever the kernel recomputes."""
+    aten, rules = torch.ops.aten, {}
+    for kernel in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention"):
+        name = f"_scaled_dot_product_{kernel}"
+        rules[getattr(aten, name)] = lambda q, k, v, *_, **__: sdpa_flop_count(q, k, v)
+        rules[getattr(aten, f"{name}_backward")] = lambda _, q, k, v, *__, **___: 2 * sdpa_flop_count(q, k, v)
+    return FlopCounterMode(display=False, custom_mapping=rules)

@@ -1,5 +1,7 @@
 """What the benchmarks and the memory tests share: plans, engines and updates on black clips."""
 
+from contextlib import contextmanager
+
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
@@ -55,27 +57,34 @@ def fake_peak(step):
     return counter.peak
 
 
+@contextmanager
+def without_weights(model, counter):
+    """Gives a meta model weights that the peak leaves out, and drops their gradients as ZeRO does."""
+    for module in model.modules():
+        for name, meta in list(module.named_parameters(recurse=False)):
+            value = torch.nn.Parameter(torch.zeros(meta.shape, dtype=meta.dtype), meta.requires_grad)
+            setattr(module, name, value)
+            if value.requires_grad:
+                value.register_post_accumulate_grad_hook(lambda parameter: setattr(parameter, "grad", None))
+    weights = counter.peak = counter.live
+    yield
+    counter.peak -= weights
+
+
 def activation_peak(plan, clips, shape=None, fake=True):
-    """Of one micro-step, with its input. Weights are left out, and their gradients dropped as ZeRO does."""
+    """Of one micro-step, with its input."""
     real = noise_batch(plan, 1, shape=shape)
     task = make_task(plan.recipe, plan.architecture)
     with torch.device("meta"):
         model = build_model(plan.architecture).to(DTYPES[plan.layout.precision])
     configure_blocks(model, plan.recompute)
 
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad_(bool(task.rate_scale(name)))
+
     def step(counter):
-        for name, parameter in list(model.named_parameters()):
-            value = torch.nn.Parameter(
-                torch.zeros(parameter.shape, dtype=parameter.dtype), bool(task.rate_scale(name))
-            )
-            owner, _, attribute = name.rpartition(".")
-            setattr(model.get_submodule(owner), attribute, value)
-            if value.requires_grad:
-                value.register_post_accumulate_grad_hook(lambda p: setattr(p, "grad", None))
-        weights = counter.peak = counter.live
-        batch = {key: torch.cat([value] * clips) for key, value in real.items()}
-        task.losses(model, batch).sum().backward()
-        counter.peak -= weights
+        with without_weights(model, counter):
+            task.losses(model, {key: torch.cat([value] * clips) for key, value in real.items()}).sum().backward()
 
     if fake:
         return fake_peak(step)
@@ -89,7 +98,7 @@ def counted_memory(plan, world, folder):
     before = all_tensors()
     engine = start_engine(plan, world)
     batches = [noise_batch(plan, plan.split().batch_size) for _ in range(2)]  # the loader holds the next one
-    run_update(engine, plan, batches[0])  # buffers appear, and ZeRO-3 learns what to prefetch
+    outcomes = [run_update(engine, plan, batches[0])]  # buffers appear, and ZeRO-3 learns what to prefetch
     host = host_tensors(engine, plan.layout)
     counter = Counter()
     counter.ignore(before + host)
@@ -102,7 +111,7 @@ def counted_memory(plan, world, folder):
     counted = {"host": storage_bytes(host)}
     saved = folder / "step-00000001"
     phases = {
-        "update": lambda: run_update(engine, plan, batches[0]),
+        "update": lambda: outcomes.append(run_update(engine, plan, batches[0])),
         "save": lambda: checkpoints.save(folder, engine.state, {"step": 1}, {}, world),
         "load": lambda: checkpoints.restore(saved, engine.state, engine.state.scalars()),
     }
@@ -112,4 +121,4 @@ def counted_memory(plan, world, folder):
             work()
         counted[phase] = counter.peak
     engine.close()
-    return counted
+    return counted | {"losses": [outcome.loss for outcome in outcomes]}

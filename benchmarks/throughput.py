@@ -12,9 +12,8 @@ from functools import partial
 from statistics import median
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
-from benchmarks.counting import Counter
+from benchmarks.counting import Counter, flop_counter
 from benchmarks.harness import noise_batch, plan_for, start_engine
 from benchmarks.peer import peer_batch, peer_model
 from dsvideo.train.engine import import_deepspeed
@@ -92,16 +91,6 @@ def matmul_rate(device):
     side = 8192 if device.type == "cuda" else 2048
     a, b = torch.randn(2, side, side, device=device).bfloat16()
     return 2 * side**3 / min(timed(lambda: a @ b, device) for _ in range(8))
-
-
-def flop_counter():
-    """Counts attention's backward pass as two forward ones, whatever the kernel recomputes."""
-    aten, rules = torch.ops.aten, {}
-    for kernel in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention"):
-        name = f"_scaled_dot_product_{kernel}"
-        rules[getattr(aten, name)] = lambda q, k, v, *_, **__: sdpa_flop_count(q, k, v)
-        rules[getattr(aten, f"{name}_backward")] = lambda _, q, k, v, *__, **___: 2 * sdpa_flop_count(q, k, v)
-    return FlopCounterMode(display=False, custom_mapping=rules)
 
 
 def main():
