@@ -1,6 +1,13 @@
+import os
 from pathlib import Path
 
 import pytest
+
+from dsvideo.cli import main
+from dsvideo.data.synthetic import write_motion_videos
+
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and their models are tiny
 
 
 @pytest.fixture(scope="session")
@@ -10,3 +17,24 @@ def shared():
     if not (folder / "reference").is_dir():
         pytest.skip("no ../shared folder")
     return folder
+
+
+@pytest.fixture(scope="session")
+def videos(tmp_path_factory):
+    """Twelve training and six held-out videos in class folders."""
+    folder = tmp_path_factory.mktemp("videos")
+    write_motion_videos(folder / "train", 12, size=48)
+    write_motion_videos(folder / "val", 6, seed=1, size=48)
+    return folder
+
+
+@pytest.fixture
+def dsvideo(capsys):
+    """Runs a command in this process. Gives its exit status and all that it printed."""
+
+    def run(*words):
+        capsys.readouterr()
+        status = main([str(word) for word in words])
+        return status, "".join(capsys.readouterr())
+
+    return run

@@ -106,8 +106,9 @@ def _survey(indexes: dict[str, VideoIndex], args: Namespace) -> dict[str, Survey
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from dsvideo.data.pool import Pool, available_cores
+    from dsvideo.data.pool import Pool
     from dsvideo.data.survey import survey
+    from dsvideo.host import available_cores
 
     videos = sum(map(len, indexes.values()))
     workers = available_cores() if args.num_workers is None else args.num_workers

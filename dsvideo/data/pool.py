@@ -3,7 +3,6 @@
 Workers are fresh interpreters: no fork of a CUDA process, no second import of `__main__`, no /dev/shm.
 """
 
-import math
 import os
 import select
 import signal
@@ -14,7 +13,6 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
@@ -179,18 +177,3 @@ class _Worker:
                 return answer
             seconds = self._timeout
         raise TimeoutError
-
-
-def available_cores(proc: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may use: its affinity, capped by the quota of every cgroup above it."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for line in proc.read_text().splitlines() if proc.exists() else []:
-        _, controllers, name = line.split(":", 2)
-        group = Path(name.lstrip("/"))
-        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]  # v1, v2
-        for folder in (mount / controllers / part for part in (group, *group.parents)):
-            with suppress(OSError, ValueError):  # no such file, or "max"
-                quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
-                if quota > 0:
-                    cores = min(cores, math.ceil(quota / period))
-    return cores

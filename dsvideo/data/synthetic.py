@@ -22,7 +22,7 @@ def write_motion_videos(folder: Path, count: int, *, seed: int = 0, size: int = 
 def _draw(rng: np.random.Generator, direction: tuple[int, int], size: int, frames: int) -> np.ndarray:
     """Shapes start anywhere and wrap around the edges, so no single frame tells which way they go."""
     y, x = np.indices((size, size)) / size
-    angle = rng.uniform(0, 2 * np.pi)
+    angle = -np.pi / 2 + rng.uniform(-1.5, 1.5)  # lit from above, more or less
     light = 0.5 + 0.7 * (np.cos(angle) * (x - 0.5) + np.sin(angle) * (y - 0.5))
     video = np.tile(light[..., None] * rng.uniform(90, 150, 3), (frames, 1, 1, 1))
     path = np.arange(frames)[:, None] * np.array(direction) * rng.uniform(0.02, 0.03)

@@ -12,8 +12,9 @@ from dsvideo.architecture import Architecture
 from dsvideo.data.clips import ClipSpec, view_clips, window_clips
 from dsvideo.data.decode import check_decoder
 from dsvideo.data.index import VideoIndex
-from dsvideo.data.pool import Pool, WorkerLost, available_cores
+from dsvideo.data.pool import Pool, WorkerLost
 from dsvideo.errors import UnreadableVideo, UserError
+from dsvideo.host import available_cores
 from dsvideo.infer.options import Options
 
 WINDOWS_PER_JOB = 16

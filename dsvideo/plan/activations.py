@@ -20,8 +20,8 @@ def activations(
     """From the input to the loss. Counts this micro-batch's input and the next one's, but no weight gradients."""
     a, (visible, scored, _) = load.architecture, load.counts
     light, checkpointed = recompute != "none" and not compiled, load.checkpointed(recompute)
-    # Pixels, token numbers, and for mixing a partner and a map of weights.
-    sample = load.clip_bytes + 8 * load.tokens + load.mixed * (load.clip_bytes + 4 * load.shape.side**2)
+    # Pixels, a few numbers per token, and for mixing a partner and a map of weights.
+    sample = load.clip_bytes + 16 * load.tokens + load.mixed * (load.clip_bytes + 4 * load.shape.side**2)
     held = 2 * clips * sample + element * load.tokens * (a.encoder_embed_dim + a.decoder_embed_dim)
     embedded, mixture = visible * a.token_values, load.mixed * 4 * load.clip_bytes
     # Cutting copies the clip, which is fp32 once mixed; normalising holds one channel in fp32.
@@ -45,10 +45,12 @@ def activations(
             during = after + max(
                 chunk * (stored + passing) + entering * (clips - chunk) / clips, 2 * entering
             )
+            forward = after + chunk * element * 2 * block.queries * (block.hidden + block.width)
         else:
             during = after + clips * (stored + passing)
+            forward = after + clips * (stored + element * block.queries * (light * block.hidden + block.width))
             held += clips * stored
-        parts.append(Part(a.block_parameters(block.width), during, after))
+        parts.append(Part(a.block_parameters(block.width), max(during, forward + clips * mixture), after))
     if not scored:
         return [*parts, Part(a.head_parameters, held + 2 * entering + clips * mixture, held + entering)]
     leaving = clips * element * scored * a.decoder_embed_dim

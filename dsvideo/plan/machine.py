@@ -3,16 +3,12 @@
 import os
 import shutil
 import subprocess
-from contextlib import suppress
 from dataclasses import dataclass
 from math import ceil
-from pathlib import Path
-
-import psutil
 
 from dsvideo.config import Fit
-from dsvideo.data.pool import available_cores
 from dsvideo.errors import UserError
+from dsvideo.host import available_cores, cpu_has_bf16, free_host_memory
 
 GPUS_PER_HOST = 8  # assumed where only the number of GPUs is known
 PEAK_TFLOPS, EFFICIENCY = 70.0, 0.35  # about an RTX 3090 in bf16, and an assumed share of that
@@ -64,27 +60,6 @@ def survey(fit: Fit, hosts: int | None = None) -> Machine:
 def default_workers(cores: int) -> int:
     """One of a rank's cores is left to the training process."""
     return max(1, min(cores - 1, _MOST_WORKERS))
-
-
-def cpu_has_bf16() -> bool:
-    """Without these instructions bf16 is emulated, many times slower than fp32."""
-    with suppress(OSError):
-        return "bf16" in Path("/proc/cpuinfo").read_text()
-    return False
-
-
-def free_host_memory() -> int:
-    """What the kernel could hand out, capped by the limit of a container or a SLURM job."""
-    limits = [psutil.virtual_memory().available]
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, name = line.split(":", 2)
-            group = Path(name.lstrip("/"))
-            file = "memory.limit_in_bytes" if controllers else "memory.max"
-            for folder in (group, *group.parents):
-                with suppress(OSError, ValueError):  # no such file, or "max"
-                    limits.append(int(Path("/sys/fs/cgroup", controllers, folder, file).read_text()))
-    return min(limits)
 
 
 def _cards() -> list[tuple[int, float]]:

@@ -77,15 +77,9 @@ def make_plan(recipe: Recipe, architecture: Architecture, fit: Fit, machine: Mac
     if not fitting:
         return min(plans, key=lambda plan: (plan.short.get("GPU", 0), plan.short.get("host", 0)))
     fastest = min(plan.seconds for plan in fitting)
-    return min(
-        (plan for plan in fitting if plan.seconds <= _WORTH_IT * fastest),
-        key=lambda plan: (
-            plan.layout.offload_optimizer + plan.layout.offload_param,
-            plan.load().checkpointed(plan.recompute),
-            plan.recompute != "none",
-            plan.seconds,
-        ),
-    )
+    near = [plan for plan in fitting if plan.seconds <= _WORTH_IT * fastest]
+    plain = [plan for plan in near if not plan.layout.offload_optimizer and plan.recompute == "none"]
+    return min(plain or near, key=lambda plan: plan.seconds)
 
 
 def _candidates(

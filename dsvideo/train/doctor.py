@@ -119,7 +119,7 @@ def _device() -> Finding:
 def _bf16() -> Finding:
     import torch
 
-    from dsvideo.plan.machine import cpu_has_bf16
+    from dsvideo.host import cpu_has_bf16
 
     cuda = torch.cuda.is_initialized()
     if torch.cuda.is_bf16_supported(including_emulation=False) if cuda else cpu_has_bf16():

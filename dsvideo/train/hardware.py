@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 
 from dsvideo.config import Fit
-from dsvideo.data.pool import available_cores
 from dsvideo.errors import UserError
-from dsvideo.plan.machine import Machine, cpu_has_bf16, default_workers, free_host_memory
+from dsvideo.host import available_cores, cpu_has_bf16, free_host_memory
+from dsvideo.plan.machine import Machine, default_workers
 from dsvideo.plan.memory import CUDA_CONTEXT, NCCL_BUFFERS
 from dsvideo.train.world import World
 

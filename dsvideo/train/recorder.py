@@ -59,7 +59,7 @@ class Recorder:
         if step == self._saved_step:
             return
         self._on_first(lambda: self._metrics.sync())
-        record = {"step": step, "identity": self._identity}
+        record = {"step": step, "identity": self._identity, "started_from": self._options.finetune}
         saved = checkpoints.save(
             self.path / folder.CHECKPOINTS, self._engine.state, record, self._metadata, self._world
         )

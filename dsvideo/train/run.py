@@ -155,7 +155,7 @@ class Run:
         options, old = self.settings.options, start["identity"] if start else None
         fingerprint = old["finetune"] if old else None
         if options.finetune or (old and old["finetune"]):
-            shape, fingerprint = self.world.from_first(lambda: self._open_weights(old))
+            shape, fingerprint = self.world.from_first(lambda: self._open_weights(start))
             self.settings = self.settings.following(Architecture(**shape))
         with self.world.together():
             recipe = self.settings.recipe
@@ -175,10 +175,11 @@ class Run:
                     self.console.note(f"Continuing although {change}.")
         return identity
 
-    def _open_weights(self, old: dict[str, Any] | None) -> tuple[dict[str, Any], str]:
+    def _open_weights(self, start: dict[str, Any] | None) -> tuple[dict[str, Any], str]:
         recipe, source = self.settings.recipe, self.settings.options.finetune
-        if old and not (source and Path(source).exists()):  # a run that continues no longer needs them
-            return old["architecture"], old["finetune"]
+        # A run that continues no longer needs them, so they may be gone or out of reach.
+        if start and (not source or (source == start["started_from"] and not Path(source).exists())):
+            return start["identity"]["architecture"], start["identity"]["finetune"]
         stated = recipe.model_dump(include=self.settings.stated & set(Architecture.__dataclass_fields__))
         self.weights = open_weights(
             str(source), (SIZES[recipe.model] if "model" in self.settings.stated else {}) | stated

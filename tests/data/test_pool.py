@@ -13,9 +13,10 @@ import pytest
 
 from dsvideo.data.clips import ClipSpec, pretrain_clips
 from dsvideo.data.decode import probe
-from dsvideo.data.pool import Pool, WorkerLost, available_cores
+from dsvideo.data.pool import Pool, WorkerLost
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo
+from dsvideo.host import available_cores
 from tests.data import jobs
 from tests.data.films import write
 

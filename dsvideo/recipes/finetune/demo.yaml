@@ -1,16 +1,16 @@
 # A model small enough to learn directions of motion in a minute on a CPU.
-encoder_embed_dim: 96
-encoder_depth: 3
-encoder_num_heads: 3
+encoder_embed_dim: 64
+encoder_depth: 2
+encoder_num_heads: 2
 patch_size: 8
 num_frames: 8
 input_size: 32
 sampling_rate: 2
 global_batch: 16
-epochs: 20
+epochs: 30
 warmup_epochs: 2
-lr: 0.02
-min_lr: 1.0e-4
+lr: 0.05
+min_lr: 0.001
 layer_decay: 0.9
 drop_path: 0.0
 mixup: 0

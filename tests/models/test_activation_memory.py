@@ -1,0 +1,75 @@
+"""Budgets for the bytes that one more clip costs, counted at full size on fake tensors."""
+
+from functools import cache
+
+import pytest
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from benchmarks.harness import activation_peak, noise_batch, plan_for
+from dsvideo.plan.activations import activations
+
+MIB = 2**20
+BUDGETS = {
+    ("pretrain", "k400_base"): {"none": 130, "light": 92, "all": 25},
+    ("pretrain", "k400_huge"): {"none": 590, "light": 390, "all": 55},
+    ("finetune", "k400_base"): {"none": 475, "light": 315, "all": 55},
+    ("finetune", "k400_huge"): {"none": 2020, "light": 1290, "all": 145},
+}
+
+
+def planned(task, recipe, recompute, **flags):
+    return plan_for(recipe, task, deepspeed_config="zero2", recompute=recompute, **flags)
+
+
+@cache
+def peak(task, recipe, recompute, clips):
+    return activation_peak(planned(task, recipe, recompute), clips)
+
+
+def slope(task, recipe, recompute, measure=peak):
+    return (measure(task, recipe, recompute, 32) - measure(task, recipe, recompute, 16)) / 16 / MIB
+
+
+@pytest.mark.parametrize("recompute", ["none", "light", "all"])
+@pytest.mark.parametrize(("task", "recipe"), BUDGETS)
+def test_a_clip_stays_within_its_budget(task, recipe, recompute):
+    assert slope(task, recipe, recompute) <= BUDGETS[task, recipe][recompute]
+
+
+def test_the_budgets_fail_without_recomputation():
+    budgets = BUDGETS["pretrain", "k400_base"]
+    assert slope("pretrain", "k400_base", "none") > budgets["light"]
+    assert slope("pretrain", "k400_base", "light") > budgets["all"]
+
+
+def test_the_budgets_fail_without_fused_attention():
+    with sdpa_kernel(SDPBackend.MATH):
+        assert slope("pretrain", "k400_base", "none", peak.__wrapped__) > BUDGETS["pretrain", "k400_base"]["none"]
+
+
+def test_fake_tensors_count_as_real_ones_do():
+    plan = planned("pretrain", "k400_small", "light", encoder_depth=2, decoder_depth=2, input_size=112)
+    real = activation_peak(plan, 3, fake=False)
+    assert real <= activation_peak(plan, 3) * 1.001 <= 1.1 * real
+
+
+@pytest.mark.parametrize(
+    ("task", "recipe", "recompute", "clips", "flags"),
+    [
+        *((*key, recompute, 32, {}) for key in BUDGETS for recompute in ("none", "light", "all")),
+        ("pretrain", "k400_base", 14, 4, {}),
+        ("pretrain", "k400_base", "all", 1, {}),
+        ("pretrain", "k400_small", "none", 4, {"precision": "fp32"}),
+        ("pretrain", "v2_giant", "light", 2, {}),
+        ("pretrain", "v2_base", "all", 20, {"input_size": 112, "num_frames": 8}),
+        ("finetune", "k400_base", 6, 3, {"mixup": 0, "cutmix": 0}),
+        ("finetune", "k400_base", "none", 4, {"linear_probe": True}),
+    ],
+)
+def test_the_planner_predicts_the_peak_at_full_size(task, recipe, recompute, clips, flags):
+    plan = planned(task, recipe, recompute, **flags)
+    counted = activation_peak(plan, clips) if flags else peak(task, recipe, recompute, clips)
+    counted += clips * sum(value.nbytes for value in noise_batch(plan, 1).values())  # the next micro-batch
+    parts = activations(plan.load(), clips, recompute, plan.layout.element)
+    predicted = max(part.during + plan.layout.element * part.parameters for part in parts)
+    assert counted <= predicted <= 1.1 * counted

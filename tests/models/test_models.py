@@ -1,0 +1,139 @@
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from dsvideo.architecture import SIZES, Architecture
+from dsvideo.data.masks import tube_mask
+from dsvideo.data.sampler import Stream, random
+from dsvideo.models import build_model, parameter_shapes
+from dsvideo.models.autoencoder import targets
+from dsvideo.models.block import configure_blocks
+from dsvideo.models.initial import initial_value
+from dsvideo.models.tokens import Positions
+from tests.train.engines import flat, random_data
+from tests.train.plain import plain_model, sinusoids
+
+AUTOENCODER = Architecture(32, 2, 2, 16, 2, 2, input_size=48)
+CLASSIFIER = Architecture(32, 3, 2, input_size=48, classes=tuple("abcde"))
+
+
+def filled(architecture):
+    model, generator = build_model(architecture), torch.Generator().manual_seed(0)
+    model.load_state_dict({n: 0.2 * torch.randn(p.shape, generator=generator) for n, p in model.named_parameters()})
+    return model
+
+
+def places(mask):
+    return mask.nonzero()[:, 1].view(len(mask), -1)
+
+
+def gradients(model, loss):
+    model.zero_grad()
+    loss.backward()
+    return flat({name: parameter.grad for name, parameter in model.named_parameters()})
+
+
+@pytest.mark.parametrize(
+    ("size", "count"), {"small": 24_029_376, "base": 94_210_944, "large": 342_996_992, "huge": 692_487_296}.items()
+)
+def test_published_parameter_counts(size, count):
+    assert Architecture(**SIZES[size]).parameters == count
+
+
+@pytest.mark.parametrize("classes", [(), ("a", "b", "c")])
+@pytest.mark.parametrize("size", SIZES)
+def test_the_planner_counts_what_is_built(size, classes):
+    architecture = Architecture(**SIZES[size], classes=classes)
+    assert sum(torch.Size(shape).numel() for shape in parameter_shapes(architecture).values()) == architecture.parameters
+
+
+def test_giants_mlp_widths():
+    shapes = parameter_shapes(Architecture(**SIZES["giant"]))
+    assert shapes["encoder.blocks.39.mlp.fc1.weight"] == (6144, 1408)
+    assert shapes["decoder.blocks.3.mlp.fc1.weight"] == (2234, 512)
+
+
+def test_the_originals_outputs(shared):
+    batch = load_file(shared / "reference" / "batch.safetensors")
+    autoencoder, classifier = build_model(AUTOENCODER), build_model(CLASSIFIER)
+    autoencoder.load_state_dict(load_file(shared / "reference" / "pretrain_start.safetensors"))
+    classifier.load_state_dict(load_file(shared / "reference" / "finetune_start.safetensors"))
+    clips, hidden = batch["clips"], batch["hidden"][0]
+    outputs = {
+        "first_prediction": autoencoder.predict(clips, places(~hidden), places(hidden))[0],
+        "first_logits": classifier(clips),
+        "first_features": classifier.features(clips),
+    }
+    for name, value in outputs.items():
+        assert (value - batch[name]).abs().max() < 1e-5
+
+
+@pytest.mark.parametrize("recompute", ["light", 1, 3, "all"])
+@pytest.mark.parametrize("architecture", [AUTOENCODER, CLASSIFIER])
+def test_recomputation_gives_the_same_gradients(architecture, recompute, monkeypatch):
+    monkeypatch.setattr("dsvideo.recompute._CHUNK_TOKENS", 150)  # uneven chunks of two clips and one
+    model, data = filled(architecture), random_data(5, 1)
+    paths = torch.rand(5, 3, 2, generator=torch.Generator().manual_seed(0)).round() * 2
+    hidden = data["hidden"][0]
+    inputs = (paths,) if architecture.classes else (places(~hidden), places(hidden))
+    plain = gradients(model, model(data["clips"], *inputs).square().sum())
+    configure_blocks(model, recompute)
+    assert (gradients(model, model(data["clips"], *inputs).square().sum()) - plain).norm() < 1e-5 * plain.norm()
+
+
+def test_a_dropped_path_is_a_block_left_out():
+    model, clips = filled(CLASSIFIER), random_data(2, 1)["clips"]
+    paths = torch.ones(2, 3, 2)
+    paths[0, 2] = 0
+    whole, dropped = model(clips), model(clips, paths)
+    del model.blocks[2]
+    torch.testing.assert_close(dropped, torch.stack([model(clips)[0], whole[1]]))
+
+
+def test_dual_masking_matches_the_plain_model():
+    model, clips = filled(AUTOENCODER), random_data(3, 1)["clips"]
+    masks = [tube_mask(random(0, Stream.MASK, n), AUTOENCODER.grid, 0.7, 0.5) for n in range(3)]
+    visible, scored, unscored = (torch.stack(list(map(torch.from_numpy, part))) for part in zip(*masks, strict=True))
+    hidden = torch.ones(3, 72, dtype=torch.bool).scatter(1, visible, False)
+    kept = torch.zeros_like(hidden).scatter(1, torch.cat([scored, unscored], 1), True)
+    plain = plain_model(AUTOENCODER, model.state_dict())
+    ours, theirs = model(clips, visible, scored, unscored).mean(), plain(clips, None, hidden, kept)
+    assert ours.item() == pytest.approx(theirs.item(), rel=1e-5)
+    expected = gradients(plain, theirs)
+    assert (gradients(model, ours) - expected).norm() < 1e-5 * expected.norm()
+
+
+def test_bright_flat_patches_keep_their_contrast_in_bf16():
+    clips = 250 + random_data(2, 1)["clips"] % 2
+    hidden = random_data(2, 1)["hidden"][0]
+    assert targets(clips, places(hidden), AUTOENCODER).std(dim=-1).sub(1).abs().max() < 1e-3
+    model = filled(AUTOENCODER)
+    exact = model(clips, places(~hidden), places(hidden))
+    torch.testing.assert_close(model.bfloat16()(clips, places(~hidden), places(hidden)), exact, rtol=1e-2, atol=0)
+
+
+def test_a_smaller_clip_takes_the_positions_of_the_same_places():
+    positions, like = Positions(Architecture(**SIZES["base"]), 8), torch.empty(0)
+    full = positions(torch.empty(0, 3, 16, 224, 224), like)
+    torch.testing.assert_close(full, sinusoids(1568, 8).float())
+    small = positions(torch.empty(0, 3, 8, 112, 112), like)
+    assert torch.equal(small.view(4, 7, 7, 8), full.view(8, 14, 14, 8)[1::2, 1::2, 1::2])
+
+
+def test_the_published_initialisation():
+    autoencoder, classifier = (Architecture(**SIZES["small"], classes=c) for c in ((), tuple(map(str, range(400)))))
+
+    def drawn(architecture, name, seed=0):
+        return initial_value(architecture, name, parameter_shapes(architecture)[name], seed)
+
+    deviations = [
+        (autoencoder, "decoder.blocks.0.attn.qkv.weight", (2 / (192 + 576)) ** 0.5),
+        (autoencoder, "encoder.patch_embed.proj.weight", (3 * 1536) ** -0.5),
+        (classifier, "blocks.0.mlp.fc1.weight", 0.02),
+        (classifier, "head.weight", 2e-5),
+    ]
+    for architecture, name, deviation in deviations:
+        assert drawn(architecture, name).std().item() == pytest.approx(deviation, rel=0.02)
+    assert 0.015 < drawn(autoencoder, "mask_token").abs().max() <= 0.02
+    assert drawn(classifier, "fc_norm.weight").eq(1).all() and drawn(classifier, "blocks.0.attn.q_bias").eq(0).all()
+    assert not torch.equal(drawn(classifier, "head.weight"), drawn(classifier, "head.weight", seed=1))

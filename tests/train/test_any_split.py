@@ -1,0 +1,66 @@
+"""From videos to weights: the same run on any ranks, micro-batch and workers, and across a change of all three."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import dsvideo
+from tests.ranks import on_ranks
+from tests.train.runs import TINY, assert_same_run, column
+
+AUGMENTED = {"mixup": 0.8, "cutmix": 1.0, "drop_path": 0.3, "fc_drop_rate": 0.2, "aa": "rand-m7-n4-mstd0.5-inc1"}
+# name: task, settings, and the updates after which the broken run changes its hardware
+RUNS = {
+    "pretrain": ("pretrain", {}, (3, 5)),
+    "repeats and dual masking": ("pretrain", {"num_sample": 4, "decoder_mask_ratio": 0.5, "num_frames": 8, "epochs": 2}, (1, 3)),
+    "multigrid": ("pretrain", {"multigrid": True, "num_frames": 8, "global_batch": 1, "epochs": 5, "lr": 0.02, "max_steps": 14}, (4, 8)),
+    "mixup and drop path": ("finetune", AUGMENTED | {"num_sample": 2, "reprob": 0.5, "hflip": True, "epochs": 2}, (1, 3)),
+    "linear probe": ("finetune", {"linear_probe": True, "epochs": 2}, (1, 3)),
+}
+HARDWARE = {
+    2: {"deepspeed_config": "zero3", "batch_size": 2},
+    1: {"deepspeed_config": "zero2", "batch_size": 1, "num_workers": 2, "use_checkpoint": True},
+    3: {"deepspeed_config": "zero3_offload_params", "batch_size": 3, "recompute": "light"},
+}
+
+
+def train(name, videos, folder, **extra):
+    task, settings, _ = RUNS[name]
+    data = {"data_path": Path(videos, "train"), "val_path": Path(videos, "val"), "val_steps": 2}
+    getattr(dsvideo, task)(**TINY | data | settings | extra, output_dir=Path(folder, name))
+
+
+def next_leg(world, videos, folder, leg):
+    for name, (_, _, stops) in RUNS.items():
+        train(name, videos, folder, **HARDWARE[world.size], **({"max_steps": stops[leg]} if leg < 2 else {}))
+
+
+@pytest.fixture(scope="module")
+def folders(videos, tmp_path_factory):
+    base = tmp_path_factory.mktemp("splits")
+    data = shutil.copytree(videos, base / "videos")
+    (data / "train" / "up" / "0003.mp4").write_bytes(b"<html>gone</html>")  # its replacements must match too
+    (data / "val" / "up" / "0003.mp4").write_bytes(b"")
+    for name in RUNS:
+        train(name, data, base / "unbroken")
+    for leg, ranks in enumerate(HARDWARE):
+        on_ranks(ranks, next_leg, data, base / "broken", leg)
+    return base / "broken", base / "unbroken"
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_that_changes_hardware_twice_matches_the_unbroken_one(folders, name):
+    broken, unbroken = (folder / name for folder in folders)
+    assert len(column(unbroken, "step")) > RUNS[name][2][1]
+    assert sum(column(unbroken, "unreadable")) > 0
+    assert_same_run(broken, unbroken)
+    assert column(broken, "val_loss")[1::2] == pytest.approx(column(unbroken, "val_loss")[1::2], rel=1e-5)
+    assert set(column(broken, "val_videos")[1::2]) == {5}
+    logs = [(run / "log.txt").read_text().count("\n") for run in (broken, unbroken)]
+    assert logs[0] == logs[1] > 0
+
+
+def test_repeats_and_multigrid_change_the_clips_of_an_update(folders):
+    assert set(column(folders[0] / "repeats and dual masking", "clips")) == {20}
+    assert column(folders[0] / "multigrid", "clips") == [16, 8, 8, 8, 4, 4, 8, 4, 2, 4, 2, 1, 1, 1]

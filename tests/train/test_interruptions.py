@@ -1,0 +1,160 @@
+"""Real processes, killed and signalled."""
+
+import multiprocessing
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from dsvideo.cli import main
+from tests.ranks import environment
+from tests.train.runs import column, flags, launcher, metrics, start_ranks, wait_for
+
+ENDLESS = {"epochs": 100_000}
+
+
+def saved(folder):
+    return sorted(int(path.name[5:]) for path in folder.glob("checkpoints/step-*"))
+
+
+def test_twenty_kills_end_with_the_same_weights(dsvideo, videos, tmp_path):
+    def words(name, **extra):
+        return ["pretrain", *flags(data_path=videos / "train", output_dir=tmp_path / name, epochs=60, **extra)]
+
+    run, rng, during_a_save = tmp_path / "run", random.Random(0), 0
+    context = multiprocessing.get_context("forkserver")  # real processes that need not import torch each time
+    context.set_forkserver_preload(["dsvideo.train.run", "deepspeed"])
+    for kill in range(20):
+        stale = set(run.glob("checkpoints/.step-*.partial"))
+        done = max(saved(run), default=0)
+        process = context.Process(target=main, args=(words("run", save_steps=2),))
+        process.start()
+        if kill % 4 == 0:  # while it starts or restores
+            wait_for(lambda p=process: (run / ".lock").exists() and str(p.pid) in (run / ".lock").read_text())
+            time.sleep(rng.uniform(0, 0.4))
+        elif kill % 4 == 1:
+            wait_for(lambda done=done: max(saved(run), default=0) > done)
+            time.sleep(rng.uniform(0, 0.1))
+        else:
+            wait_for(lambda stale=stale: set(run.glob("checkpoints/.step-*.partial")) - stale, pause=0.0005)
+            time.sleep(rng.uniform(0, 0.005))
+        process.kill()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
+        during_a_save += bool(set(run.glob("checkpoints/.step-*.partial")) - stale)
+    assert during_a_save
+    assert dsvideo(*words("run"))[0] == dsvideo(*words("unbroken"))[0] == 0
+    assert column(run, "step") == list(range(1, 121))
+    assert column(run, "loss") == column(tmp_path / "unbroken", "loss")
+    assert (run / "log.txt").read_text() == (tmp_path / "unbroken" / "log.txt").read_text()
+    ours, theirs = (load_file(tmp_path / name / "model.safetensors") for name in ("run", "unbroken"))
+    assert all(torch.equal(ours[name], theirs[name]) for name in theirs)
+    assert not list(run.glob("checkpoints/.*"))
+
+
+@contextmanager
+def launched(command, folder, log):
+    """The launcher and its ranks, once they have logged an update of their own."""
+    before = len(metrics(folder))
+    with log.open("w") as file:
+        top = psutil.Popen(command, env=environment(), stdout=file, stderr=file, start_new_session=True)
+    try:
+        wait_for(lambda: len(metrics(folder)) > before or top.poll() is not None)
+        assert top.poll() is None, log.read_text()
+        ranks = [p for p in top.children(recursive=True) if "RANK" in p.environ() and "--epochs" in p.cmdline()]
+        yield top, ranks
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(top.pid, signal.SIGKILL)
+        top.wait()
+
+
+def ended(processes):
+    return all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in processes)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "number"),
+    [
+        ("deepspeed", "launcher", signal.SIGTERM),
+        ("deepspeed", "group", signal.SIGINT),
+        ("torchrun", "launcher", signal.SIGUSR1),
+    ],
+)
+def test_a_signal_to_the_launcher_saves_and_stops_all_ranks(videos, tmp_path, name, target, number):
+    run, log = tmp_path / "run", tmp_path / "log"
+    words = flags(data_path=videos / "train", output_dir=run, deepspeed_config="zero3", **ENDLESS)
+    with launched([*launcher(name, 2), *words], run, log) as (top, ranks):
+        assert len(ranks) == 2
+        (os.killpg if target == "group" else os.kill)(top.pid, number)
+        wait_for(lambda: ended(ranks))
+    assert saved(run) == column(run, "step")[-1:]
+    assert log.read_text().count("Stopped after update") == 1
+
+
+def test_a_run_outlives_its_terminal_keeps_its_folder_and_ends_with_a_dead_rank(dsvideo, videos, tmp_path):
+    run, log = tmp_path / "run", tmp_path / "log"
+    words = flags(data_path=videos / "train", output_dir=run, **ENDLESS)
+    shell = ["bash", "-c", 'nohup "$@" & wait', "bash", *launcher("deepspeed", 2), *words]
+    with launched(shell, run, log) as (top, ranks):
+        job = top.children()
+        os.killpg(top.pid, signal.SIGHUP)
+        top.wait()
+        logged = len(metrics(run))
+        wait_for(lambda: len(metrics(run)) > logged + 5)
+        status, said = dsvideo("pretrain", *words)
+        assert status == 2 and "in use by another run" in said
+        next(rank for rank in ranks if rank.environ()["RANK"] == "1").kill()
+        wait_for(lambda: ended(job + ranks))
+    assert "return code = " in log.read_text()
+    assert dsvideo("pretrain", *words, "--max_steps", 1)[0] == 0  # the dead run's lock blocks nobody
+
+
+def test_a_signal_to_one_rank_abandons_a_long_update(videos, tmp_path):
+    run, log = tmp_path / "run", tmp_path / "log"
+    # The second update would take hours.
+    main(["pretrain", *flags(data_path=videos / "train", output_dir=run, max_steps=1)])
+    words = flags(data_path=videos / "train", output_dir=run, global_batch=10**6, batch_size=1, allow_changes=True)
+    ranks = start_ranks(2, ["pretrain", *words, "--deepspeed_config", "zero2"], log)
+    try:
+        wait_for(lambda: "update 2: micro-batch" in log.read_text() or ranks[0].poll() is not None)
+        ranks[1].send_signal(signal.SIGUSR1)
+        assert [rank.wait(120) for rank in ranks] == [0, 0], log.read_text()
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert "Stopped after update 1 (SIGUSR1)" in log.read_text() and "\r" not in log.read_text()
+    assert saved(run) == [1]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
+def test_stopping_inside_an_update_changes_nothing(dsvideo, videos, tmp_path, number):
+    def words(name, **extra):
+        return flags(data_path=videos / "train", output_dir=tmp_path / name, batch_size=1, epochs=10, **extra)
+
+    watcher = (
+        "import os, sys, time\n"
+        "while not os.path.exists(sys.argv[1]) or not os.path.getsize(sys.argv[1]): time.sleep(0.005)\n"
+        "time.sleep(0.02); os.kill(os.getppid(), int(sys.argv[2]))"
+    )
+    with subprocess.Popen([sys.executable, "-c", watcher, tmp_path / "run" / "metrics.jsonl", str(int(number))]):
+        status, said = dsvideo("pretrain", *words("run"))
+    assert status == 0 and f"({number.name})" in said
+    dsvideo("pretrain", *words("run"))
+    dsvideo("pretrain", *words("unbroken"))
+    assert column(tmp_path / "run", "loss") == column(tmp_path / "unbroken", "loss")
+
+
+def test_the_time_limit_saves_and_stops(dsvideo, videos, tmp_path):
+    words = flags(data_path=videos / "train", output_dir=tmp_path, time_limit="3s", **ENDLESS)
+    status, said = dsvideo("pretrain", *words)
+    assert status == 0 and "(the time limit)" in said
+    assert saved(tmp_path) == column(tmp_path, "step")[-1:]
