@@ -28,7 +28,9 @@ RECIPES = {
 
 def flops_and_clips(plan):
     loads = {plan.load(shape): updates for shape, updates in plan.schedule.shapes().items()}
-    return sum(n * load.clips * load.flops() for load, n in loads.items()), sum(n * load.clips for load, n in loads.items())
+    return sum(n * load.clips * load.flops() for load, n in loads.items()), sum(
+        n * load.clips for load, n in loads.items()
+    )
 
 
 def main():
@@ -40,7 +42,9 @@ def main():
         videos = len(read_index([str(data)], split="train"))
 
         def cost(flags, epochs):
-            return flops_and_clips(plan_for("demo", videos=videos, deepspeed_config="zero2", **MODEL | flags, epochs=epochs))
+            return flops_and_clips(
+                plan_for("demo", videos=videos, deepspeed_config="zero2", **MODEL | flags, epochs=epochs)
+            )
 
         budget, rows = cost({}, EPOCHS)[0], {}
         for recipe, flags in RECIPES.items():
@@ -50,7 +54,9 @@ def main():
             for recipe, row in rows.items():
                 settings = MODEL | RECIPES[recipe] | {"epochs": row["epochs"], "warmup_epochs": row["epochs"] // 10}
                 began, run = time.process_time(), folder / f"{recipe} {seed}"
-                last = quietly(pretrain, **settings, data_path=data, val_path=data, val_freq=10**6, seed=seed, output_dir=run)[-1]
+                last = quietly(
+                    pretrain, **settings, data_path=data, val_path=data, val_freq=10**6, seed=seed, output_dir=run
+                )[-1]
                 row["seconds"].append(time.process_time() - began)
                 row["losses"].append(last["val_loss"])
     print(f"{videos} videos; on the {last['val_videos']} held out, predicting zero gives {last['val_zero_loss']:.3f}\n")

@@ -43,12 +43,7 @@ def original_clip(video: Video, seed: tuple[int, ...]) -> torch.Tensor:
     left, top, width, height = multiscale_box(*images[0].size, size, crop)
     box = left, top, left + width, top + height
     images = [image.crop(box).resize((size, size), Image.Resampling.BILINEAR) for image in images]
-    clip = (
-        torch.from_numpy(np.stack([np.asarray(image) for image in images]))
-        .permute(3, 0, 1, 2)
-        .contiguous()
-        .float()
-    )
+    clip = torch.from_numpy(np.stack([np.asarray(image) for image in images])).permute(3, 0, 1, 2).contiguous().float()
     mean, std = (torch.tensor(values, dtype=torch.float32).view(3, 1, 1, 1) for values in (MEAN, STD))
     return clip.sub_(mean).div_(std)
 

@@ -29,9 +29,7 @@ def plan_for(recipe=None, task="pretrain", *, gpus=1, videos=None, gpu_memory=10
 def start_engine(plan, world, weights=None):
     shapes = parameter_shapes(plan.architecture)
     engine = Engine(make_task(plan.recipe, plan.architecture), plan, world)
-    engine.state.load(
-        WEIGHTS, weights or (lambda name: initial_value(plan.architecture, name, shapes[name], 0))
-    )
+    engine.state.load(WEIGHTS, weights or (lambda name: initial_value(plan.architecture, name, shapes[name], 0)))
     return engine
 
 
@@ -105,9 +103,7 @@ def counted_memory(plan, world, folder):
     counter.count(all_tensors())
     if plan.layout.offload_param and world.size == 1:  # a copy to the GPU is an alias on a CPU
         fetcher = engine.deepspeed.optimizer._get_param_coordinator()
-        counter.unseen = lambda: (
-            plan.layout.element * fetcher._PartitionedParameterCoordinator__n_available_params
-        )
+        counter.unseen = lambda: plan.layout.element * fetcher._PartitionedParameterCoordinator__n_available_params
     counted = {"host": storage_bytes(host)}
     saved = folder / "step-00000001"
     phases = {

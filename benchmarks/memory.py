@@ -1,6 +1,6 @@
 """Activation memory against the micro-batch, beside `transformers`, counted on fake tensors in bf16.
 
-    python -m benchmarks.memory [--chart docs/images/memory.png]
+python -m benchmarks.memory [--chart docs/images/memory.png]
 """
 
 import argparse
@@ -48,7 +48,9 @@ def peer_peak(plan, clips, checkpointing):
 
 
 def measure(task, recipe):
-    plans = {kind: plan_for(recipe, task, deepspeed_config="zero2", recompute=kind) for kind in ("none", "light", "all")}
+    plans = {
+        kind: plan_for(recipe, task, deepspeed_config="zero2", recompute=kind) for kind in ("none", "light", "all")
+    }
     sizes = SIZES if task == "pretrain" else SIZES[-2:]
     curves = {f"dsvideo, {kind}": [activation_peak(plan, n) for n in sizes] for kind, plan in plans.items()}
     if task == "pretrain":
@@ -61,7 +63,9 @@ def draw(results, path):
     for axes, (title, curves) in zip(figure.subplots(1, 2), results.items(), strict=True):
         for name, peaks in curves.items():
             colour = {"none": "C3", "light": "C1", "all": "C0"}[name.split()[-1]]
-            axes.plot(SIZES, [peak / 1e9 for peak in peaks], "o-" if "dsvideo" in name else "x--", color=colour, label=name)
+            axes.plot(
+                SIZES, [peak / 1e9 for peak in peaks], "o-" if "dsvideo" in name else "x--", color=colour, label=name
+            )
         axes.set(title=title, xlabel="micro-batch (clips)", ylabel="activations (GB)", xlim=0, ylim=0)
         axes.grid(alpha=0.3)
     figure.axes[0].legend(title="recomputation")
@@ -72,7 +76,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--chart")
     chart = parser.parse_args().chart
-    results = {(task, size): measure(task, f"k400_{size}") for task in ("pretrain", "finetune") for size in ("base", "huge")}
+    results = {
+        (task, size): measure(task, f"k400_{size}") for task in ("pretrain", "finetune") for size in ("base", "huge")
+    }
     print(f"MiB per extra clip, from {SIZES[-2]} to {SIZES[-1]} clips")
     for key, curves in results.items():
         slopes = {name: (peaks[-1] - peaks[-2]) / (SIZES[-1] - SIZES[-2]) / 2**20 for name, peaks in curves.items()}

@@ -27,8 +27,6 @@ def peer_model(architecture):
 def peer_batch(batch):
     """The same clips and masks in its form: normalised fp32 pixels, time first, and a boolean mask."""
     clips, scored = batch["clips"], batch["scored"]
-    hidden = torch.zeros(
-        len(clips), batch["visible"].shape[1] + scored.shape[1], dtype=torch.bool, device=clips.device
-    )
+    hidden = torch.zeros(len(clips), batch["visible"].shape[1] + scored.shape[1], dtype=torch.bool, device=clips.device)
     pixels = (clips.transpose(1, 2).contiguous() / 255 - 0.45) / 0.225
     return {"pixel_values": pixels, "bool_masked_pos": hidden.scatter_(1, scored, True)}

@@ -94,9 +94,7 @@ def matmul_rate(device):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--batch_size", type=int, default=8 if torch.cuda.is_available() else 2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--compile", action="store_true", help="add a row with compiled blocks")
@@ -115,9 +113,7 @@ def main():
             ),
         }
         if args.compile:
-            makers["dsvideo, ZeRO-2, compiled"] = lambda: ours(
-                world, size, deepspeed_config="zero2", compile=True
-            )
+            makers["dsvideo, ZeRO-2, compiled"] = lambda: ours(world, size, deepspeed_config="zero2", compile=True)
         rows = {}
         for name, make in makers.items():
             # A short update warms up and is counted, except where counting would turn the compiler off.
@@ -143,9 +139,7 @@ def main():
                 for row in rows.values():
                     row["seconds"][-1] += timed(partial(row["step"], number == 1), device)
         rate = matmul_rate(device)
-        print(
-            f"{device}, bf16, {ACCUMULATION} micro-batches of {size}; matrix products at {rate / 1e9:,.0f} GFLOP/s\n"
-        )
+        print(f"{device}, bf16, {ACCUMULATION} micro-batches of {size}; matrix products at {rate / 1e9:,.0f} GFLOP/s\n")
         print(
             "| | clips/s | against the first row | peak tensors | GFLOP a clip | share of that rate |\n|---|--:|--:|--:|--:|--:|"
         )

@@ -59,9 +59,7 @@ class Architecture:
             size, unit = getattr(self, whole), getattr(self, part)
             if unit and size % unit:
                 nearest = max(unit, round(size / unit) * unit)
-                raise UserError(
-                    f"{whole} {size} is not a multiple of {part} {unit}. Try --{whole} {nearest}."
-                )
+                raise UserError(f"{whole} {size} is not a multiple of {part} {unit}. Try --{whole} {nearest}.")
 
     @property
     def grid(self) -> Grid:

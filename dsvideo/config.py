@@ -36,9 +36,7 @@ Amount = Annotated[float, Field(ge=0), _Number]
 Positive = Annotated[float, Field(gt=0), _Number]
 Share = Annotated[float, Field(ge=0, lt=1), _Number]
 Width = Annotated[int, Field(ge=1, le=2**16), _Number]
-Bytes = Annotated[
-    int, BeforeValidator(lambda v: v if isinstance(v, int) and v > 2**20 else parse_bytes(str(v)))
-]
+Bytes = Annotated[int, BeforeValidator(lambda v: v if isinstance(v, int) and v > 2**20 else parse_bytes(str(v)))]
 Seconds = Annotated[float, Field(gt=0), _text(parse_seconds)]
 Paths = Annotated[tuple[str, ...], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
 
@@ -65,9 +63,7 @@ class Recipe(Section):
     input_size: Width = setting(224, "pixels along a clip's side")
     sampling_rate: Count = setting(4, "stride between a clip's frames")
     num_sample: Width = setting(1, "samples made from each decoded video")
-    global_batch: Annotated[Count, Field(le=2**20)] = setting(
-        2048, "videos per update; the rate scales with it"
-    )
+    global_batch: Annotated[Count, Field(le=2**20)] = setting(2048, "videos per update; the rate scales with it")
     epochs: Count = setting(801, "passes over the data")
     opt: Literal["adamw"] = setting("adamw", "the optimiser")
     opt_betas: tuple[Share, Share] = setting((0.9, 0.95), "AdamW's two betas")
@@ -130,9 +126,7 @@ class PretrainRecipe(Recipe):
 
 
 class FinetuneRecipe(Recipe):
-    global_batch: Annotated[Count, Field(le=2**20)] = setting(
-        512, "videos per update; the rate scales with it"
-    )
+    global_batch: Annotated[Count, Field(le=2**20)] = setting(512, "videos per update; the rate scales with it")
     epochs: Count = setting(100, "passes over the data")
     opt_betas: tuple[Share, Share] = setting((0.9, 0.999), "AdamW's two betas")
     lr: Amount = setting(1e-3, "peak rate per 256 videos")

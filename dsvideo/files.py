@@ -22,9 +22,7 @@ def read_small_text(path: Path) -> str:
     if len(data) > _SMALL:
         raise UserError(f"{path} is over 1 MiB, which no settings file is. Check the path.")
     try:
-        return data.decode(
-            "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-        )
+        return data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     except UnicodeDecodeError:
         return data.decode("cp1252", errors="replace")
 

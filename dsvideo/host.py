@@ -38,4 +38,6 @@ def _cgroup_limits(proc: Path, mount: Path, v1: list[str], v2: list[str]) -> Ite
         group = Path(name.lstrip("/"))
         for folder in (mount / controllers / part for part in (group, *group.parents)):
             with suppress(OSError, ValueError):  # no such file, or "max"
-                yield [int(word) for file in (v1 if controllers else v2) for word in (folder / file).read_text().split()]
+                yield [
+                    int(word) for file in (v1 if controllers else v2) for word in (folder / file).read_text().split()
+                ]

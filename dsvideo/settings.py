@@ -68,9 +68,7 @@ def load_settings(
     for key in (*file, *flags):
         if key not in known:
             where = f" in {path}" if key in file else ""
-            other = next(
-                (f" It is one of {name}'s." for name, r in RECIPES.items() if key in r.model_fields), ""
-            )
+            other = next((f" It is one of {name}'s." for name, r in RECIPES.items() if key in r.model_fields), "")
             raise UserError(f"Unknown {task} setting {key}{where}.{other or did_you_mean(key, known)}")
     if "model" in flags:  # a size named by flag brings all of its own numbers
         size = _validate(RECIPES[task], {"model": flags["model"]}, flags, path).model
@@ -113,9 +111,7 @@ def _read(path: Path, task: Task) -> dict[str, Any]:
         mark = getattr(error, "problem_mark", None)
         where = f" line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise UserError(
-            f"{path}{where} is not valid YAML: {problem}. Write one `key: value` a line."
-        ) from None
+        raise UserError(f"{path}{where} is not valid YAML: {problem}. Write one `key: value` a line.") from None
     if not isinstance(values, dict):
         raise UserError(f"{path} holds no settings. Write one `key: value` a line.")
     seen = set()

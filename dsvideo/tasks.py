@@ -29,9 +29,7 @@ class Pretraining:
     def scores(self, model: Forward, batch: Batch) -> dict[str, Tensor]:
         """What validation averages, per clip."""
         chunks = zip(batch["clips"].split(TARGET_CLIPS), batch["scored"].split(TARGET_CLIPS), strict=True)
-        zero = [
-            targets(clips, scored, self.architecture).square_().flatten(1).mean(1) for clips, scored in chunks
-        ]
+        zero = [targets(clips, scored, self.architecture).square_().flatten(1).mean(1) for clips, scored in chunks]
         return {"val_loss": self.losses(model, batch), "val_zero_loss": torch.cat(zero)}
 
     def rate_scale(self, name: str) -> float:

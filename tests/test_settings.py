@@ -18,7 +18,13 @@ def read(tmp_path):
 def test_defaults_then_file_then_flags(read, encoding):
     settings = read("# café\r\nlr: 1e-4\r\nmask-ratio: 0.75\r\nepochs: 5\r\nbatch_size: 3\r\n", encoding, epochs="7")
     recipe = settings.recipe
-    assert (recipe.lr, recipe.mask_ratio, recipe.epochs, recipe.min_lr, settings.options.batch_size) == (1e-4, 0.75, 7, 1e-5, 3)
+    assert (recipe.lr, recipe.mask_ratio, recipe.epochs, recipe.min_lr, settings.options.batch_size) == (
+        1e-4,
+        0.75,
+        7,
+        1e-5,
+        3,
+    )
 
 
 @pytest.mark.parametrize(
@@ -46,7 +52,10 @@ def test_a_bad_recipe_is_refused_with_the_cause(read, text, message):
 
 def test_a_size_by_flag_replaces_the_files_widths():
     assert load_settings("pretrain", "v2_large").recipe.architecture().decoder_depth == 4
-    assert load_settings("pretrain", "v2_large", model="vit_small_patch16_224").recipe.architecture().parameters == 24_029_376
+    assert (
+        load_settings("pretrain", "v2_large", model="vit_small_patch16_224").recipe.architecture().parameters
+        == 24_029_376
+    )
     assert load_settings("pretrain", "demo", model="base").recipe.architecture().encoder_embed_dim == 768
 
 

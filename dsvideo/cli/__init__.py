@@ -32,9 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     try:
         if words[0] not in COMMANDS:
-            raise UserError(
-                f"Unknown command {words[0]}.{did_you_mean(words[0], COMMANDS)} See dsvideo --help."
-            )
+            raise UserError(f"Unknown command {words[0]}.{did_you_mean(words[0], COMMANDS)} See dsvideo --help.")
         return importlib.import_module(f"dsvideo.cli.{words[0]}").main(words[1:])
     except ReportedElsewhere:
         time.sleep(3)  # launchers kill every rank when one fails, so let the one that reports go first

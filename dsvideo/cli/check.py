@@ -39,9 +39,7 @@ def main(argv: list[str]) -> int:
     indexes = _read(args)
     targets = {}
     if clean := args.write_clean:
-        targets = {
-            split: clean if split == "train" else clean.with_stem(f"{clean.stem}_val") for split in indexes
-        }
+        targets = {split: clean if split == "train" else clean.with_stem(f"{clean.stem}_val") for split in indexes}
     for target in targets.values():  # now, not after hours of reading
         check_target(target, [source for index in indexes.values() for source in index.sources])
 

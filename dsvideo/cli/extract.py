@@ -20,16 +20,12 @@ def main(argv: list[str]) -> int:
         if find_place().size > 1:
             raise UserError("extract runs in one process. Start it without a launcher, once for each list.")
     if args.windows and (args.test_num_segment or args.test_num_crop):
-        parser.error(
-            "--windows takes one centre crop of each window, so leave out --test_num_segment and _crop"
-        )
+        parser.error("--windows takes one centre crop of each window, so leave out --test_num_segment and _crop")
 
     from dsvideo.infer.extract import extract
     from dsvideo.infer.output import say
 
     folder, options = args.output_dir.expanduser(), Options.of(args)
-    rows, width = extract(
-        args.weights, stated(args), args.data_path, args.data_root, folder, options, args.windows
-    )
+    rows, width = extract(args.weights, stated(args), args.data_path, args.data_root, folder, options, args.windows)
     say(f"Wrote features.safetensors ({rows:,} x {width}) and features.csv to {folder}.", sys.stdout)
     return 0

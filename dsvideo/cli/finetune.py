@@ -23,13 +23,9 @@ def main(argv: list[str]) -> int:
     launcher = Launcher()
     parser = training_parser("finetune", __doc__)
     group = parser.add_argument_group("the original's flags")
-    group.add_argument(
-        "--data_set", choices=_DATA_SETS, help="that data set's recipe, unless --recipe is set"
-    )
+    group.add_argument("--data_set", choices=_DATA_SETS, help="that data set's recipe, unless --recipe is set")
     group.add_argument("--eval", action="store_true", help="run `dsvideo evaluate` on the --finetune weights")
-    group.add_argument(
-        "--test_num_segment", metavar="X", help="with either of these two, the last weights are"
-    )
+    group.add_argument("--test_num_segment", metavar="X", help="with either of these two, the last weights are")
     group.add_argument("--test_num_crop", metavar="X", help="evaluated on that many clips x crops")
     group.add_argument("--update_freq", metavar="X", help="ignored: accumulation follows from --global_batch")
     group.add_argument("--dist_eval", action="store_true", help="ignored: evaluation always uses every rank")

@@ -14,9 +14,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog=f"dsvideo {command}", description=description, allow_abbrev=False)
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
-        return self.parse_args(
-            [self._known(word) if word.startswith("--") and word != "--" else word for word in argv]
-        )
+        return self.parse_args([self._known(word) if word.startswith("--") and word != "--" else word for word in argv])
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See {self.prog} --help.")

@@ -41,9 +41,7 @@ def main(argv: list[str]) -> int:
         )
     for error in result.unreadable[:NAMED]:
         print(str(error).encode(errors="backslashreplace").decode())
-    print(
-        f"{result.encoded:,} encoded, {result.kept:,} already there, {len(result.unreadable):,} unreadable."
-    )
+    print(f"{result.encoded:,} encoded, {result.kept:,} already there, {len(result.unreadable):,} unreadable.")
     if result.unreadable:
         print(f"The unreadable videos are left out, and named in {args.output_dir / UNREADABLE}.")
     print(f"Train with --data_path {args.output_dir}")

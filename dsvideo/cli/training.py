@@ -14,9 +14,7 @@ def training_parser(task: Task, description: str | None) -> Parser:
     parser = Parser(task, description)
     parser.usage = f"dsvideo {task} [--recipe NAME] [--data_path PATH] [--SETTING X ...]"
     names = ", ".join(shipped_recipes(task))
-    parser.add_argument(
-        "--recipe", help=f"a YAML file, or one of {names}; k400_base unless set, demo without data"
-    )
+    parser.add_argument("--recipe", help=f"a YAML file, or one of {names}; k400_base unless set, demo without data")
     parser.add_argument("--deepspeed", "--enable_deepspeed", action="store_true", help=argparse.SUPPRESS)
     add_settings(parser, "the recipe: what is learnt", RECIPES[task].model_fields)
     add_settings(parser, "options: where and how, with the same result", Options.model_fields)

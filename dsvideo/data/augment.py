@@ -92,9 +92,7 @@ def rand_augment(frames: np.ndarray, config: str, rng: np.random.Generator) -> l
     try:
         transform = rand_augment_transform(config, {"interpolation": Image.Resampling.BICUBIC})
     except (AssertionError, ValueError):
-        raise UserError(
-            f"--aa {config} is not a RandAugment setting such as rand-m7-n4-mstd0.5-inc1."
-        ) from None
+        raise UserError(f"--aa {config} is not a RandAugment setting such as rand-m7-n4-mstd0.5-inc1.") from None
     seed, results = int(rng.integers(2**32)), []
     with _global_random:  # timm draws from both global generators
         states = random.getstate(), np.random.get_state()

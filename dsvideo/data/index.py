@@ -117,9 +117,7 @@ def read_index(
         if listing.names
     ]
     if not listings:
-        raise UserError(
-            f"No {split or 'used'} videos in {', '.join(sources) or 'no sources'}. Give other data."
-        )
+        raise UserError(f"No {split or 'used'} videos in {', '.join(sources) or 'no sources'}. Give other data.")
     names = tuple(classes) if classes else merge_classes(listings)
     for listing in listings:
         listing.labels = relabel(listing, names, by_number=bool(classes))
@@ -142,14 +140,10 @@ def _expand(source: str) -> list[Path]:
     raise UserError(f'"{source}" does not exist. Give a folder of videos, or a list.')
 
 
-def _read(
-    path: Path, data_root: str | None, classes: Sequence[str] | None, split: str | None
-) -> list[Listing]:
+def _read(path: Path, data_root: str | None, classes: Sequence[str] | None, split: str | None) -> list[Listing]:
     splits = find_splits(path)
     if splits and split and split not in splits:
-        raise UserError(
-            f"{path} has no {split} split, only {' and '.join(splits)}. Give the list or folder itself."
-        )
+        raise UserError(f"{path} has no {split} split, only {' and '.join(splits)}. Give the list or folder itself.")
     listings = []
     for part in ([splits[split]] if split else splits.values()) if splits else [path]:
         if part.is_dir():

@@ -201,6 +201,4 @@ def _label(listing: Listing, table: Table, rows: list[dict[str, str]], declared:
         )
         listing.notes.append(f"{table.where_first(several.index(True))}: several labels; read as unlabelled.")
     elif NO_LABEL in labels:
-        listing.unlabelled = (
-            f"{table.where_first(labels.index(NO_LABEL))} has no label. Add it after the path."
-        )
+        listing.unlabelled = f"{table.where_first(labels.index(NO_LABEL))} has no label. Add it after the path."

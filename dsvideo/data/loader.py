@@ -46,9 +46,7 @@ class Loader:
         self._ready: Queue[MicroBatch | BaseException] = Queue()
         self._wanted = threading.Semaphore()  # one micro-batch waits on the device, no more
         self._closed = False
-        self._thread = threading.Thread(
-            target=self._run, args=(slices, ahead), name="dsvideo-loader", daemon=True
-        )
+        self._thread = threading.Thread(target=self._run, args=(slices, ahead), name="dsvideo-loader", daemon=True)
         self._thread.start()
 
     def next(self, give_up: Callable[[], object] = bool) -> MicroBatch | None:
@@ -83,9 +81,7 @@ class Loader:
             draws: dict[int, _Draw] = {}
             for part in slices:
                 # Repeats and partners that straddle two micro-batches are decoded once.
-                needed = {
-                    self._samples.position(part, p, other) for p in part.places for other in (False, True)
-                }
+                needed = {self._samples.position(part, p, other) for p in part.places for other in (False, True)}
                 draws = {at: draws.get(at) or _Draw(self._submit(part, at, 0)) for at in sorted(needed)}
                 waiting.append((part, draws))
                 while sum(len(part.places) or 1 for part, _ in waiting) > ahead:
@@ -96,9 +92,7 @@ class Loader:
             self._ready.put(error)
 
     def _submit(self, part: Slice, position: int, attempt: int) -> Future[np.ndarray]:
-        return self._pool.submit(
-            self._samples.decoder(part, position), self._samples.video(position, attempt)
-        )
+        return self._pool.submit(self._samples.decoder(part, position), self._samples.video(position, attempt))
 
     def _deliver(self, part: Slice, draws: dict[int, _Draw]) -> None:
         for position, draw in draws.items():
@@ -106,21 +100,15 @@ class Loader:
                 self._settle(part, position, draw)
         decoded = {position: draw.decoded for position, draw in draws.items() if draw.decoded}
         # ZeRO needs every rank in every micro-step, so one with no clips left runs a filler.
-        host = collate(
-            [self._samples.sample(part, place, decoded) for place in part.places or [0]], bool(self._stream)
-        )
-        firsts = [
-            draws[self._samples.position(part, p)] for p in part.places if p % self._samples.repeats == 0
-        ]
+        host = collate([self._samples.sample(part, place, decoded) for place in part.places or [0]], bool(self._stream))
+        firsts = [draws[self._samples.position(part, p)] for p in part.places if p % self._samples.repeats == 0]
         batch = MicroBatch(host, [draw.problem for draw in firsts if draw.problem])
         self._wanted.acquire()
         if self._closed:
             raise InterruptedError
         if self._stream:
             with torch.cuda.stream(self._stream):
-                batch.tensors = {
-                    key: value.to(self._device, non_blocking=True) for key, value in host.items()
-                }
+                batch.tensors = {key: value.to(self._device, non_blocking=True) for key, value in host.items()}
                 batch.copied = self._stream.record_event()
         self._ready.put(batch)
 

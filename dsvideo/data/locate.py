@@ -48,8 +48,7 @@ def locate(table: Table, data_root: str | None) -> Path:
         table.notes.append(f"{table.source}: its videos are beside the list, not under --data_root.")
     if 2 * (count := _found(root, names)) < len(names):
         table.notes.append(
-            f"{table.source}: only {count} of {len(names)} videos looked for were found in {root}. "
-            "See dsvideo check."
+            f"{table.source}: only {count} of {len(names)} videos looked for were found in {root}. See dsvideo check."
         )
     return root
 

@@ -15,9 +15,7 @@ class Mask(NamedTuple):
     unscored: np.ndarray  # with dual masking: given a mask token although the encoder saw them
 
 
-def tube_mask(
-    rng: np.random.Generator, grid: Grid, mask_ratio: float, decoder_mask_ratio: float = 0.0
-) -> Mask:
+def tube_mask(rng: np.random.Generator, grid: Grid, mask_ratio: float, decoder_mask_ratio: float = 0.0) -> Mask:
     """The same places hidden in every time slice; with a decoder ratio, V2's running cells as well."""
     t, y, x = np.indices(grid).reshape(3, -1)
     places = grid[1] * grid[2]

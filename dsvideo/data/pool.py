@@ -50,8 +50,7 @@ class Pool:
         self._workers = [_Worker(timeout) for _ in range(workers)]
         owners: Sequence[_Worker | None] = self._workers or (None,)
         self._threads = [
-            threading.Thread(target=self._serve, args=(own,), name="dsvideo-pool", daemon=True)
-            for own in owners
+            threading.Thread(target=self._serve, args=(own,), name="dsvideo-pool", daemon=True) for own in owners
         ]
         for thread in self._threads:
             thread.start()

@@ -105,8 +105,7 @@ def _claim(folder: Path, sources: list[Path], short_side_size: int) -> None:
         for key, value in settings.items():
             if earlier.get(key) != value:
                 raise UserError(
-                    f"{folder} was prepared with {key} {earlier.get(key)}, not {value}. "
-                    "Choose another --output_dir."
+                    f"{folder} was prepared with {key} {earlier.get(key)}, not {value}. Choose another --output_dir."
                 )
     elif folder.exists() and any(entry.name != PARTIAL for entry in folder.iterdir()):
         raise UserError(f"{folder} already holds other files. Choose a new or empty --output_dir.")

@@ -138,9 +138,7 @@ def _read_csv(path: Path, text: Iterable[str], header: int, words: list[str], de
             for row in reader:
                 line, end = end + 1, header + reader.line_num
                 if len(row) > len(words) and "".join(row[len(words) :]).strip():
-                    raise UserError(
-                        f"{path} line {line}: {len(row)} cells under {len(words)} headings. {fix}"
-                    )
+                    raise UserError(f"{path} line {line}: {len(row)} cells under {len(words)} headings. {fix}")
                 row += [""] * (len(words) - len(row))
                 name = row[places["path"]].strip()
                 if name == words[places["path"]].strip() or row[0].startswith("# "):
@@ -153,9 +151,7 @@ def _read_csv(path: Path, text: Iterable[str], header: int, words: list[str], de
             raise UserError(f"{path} line {end + 1}: {error}. {fix}") from None
 
     notes = []
-    others = [
-        word.strip() for place, word in enumerate(words) if place not in places.values() and word.strip()
-    ]
+    others = [word.strip() for place, word in enumerate(words) if place not in places.values() and word.strip()]
     if others and not {"label", "class"} & places.keys():
         notes.append(f'{path}: no column is headed "label"; {", ".join(others)} not read.')
     return _collect(path, rows(), columns, notes)
@@ -164,9 +160,7 @@ def _read_csv(path: Path, text: Iterable[str], header: int, words: list[str], de
 def _without_margins(table: Table, roots: Sequence[Path]) -> Table:
     """Drops a row of units below the header, or of totals at the end, from a table of video files."""
     rows = range(len(table.names))
-    if 2 * sum(bool(_VIDEO.fullmatch(name)) for name in table.names[:_SNIFFED_LINES]) > len(
-        rows[:_SNIFFED_LINES]
-    ):
+    if 2 * sum(bool(_VIDEO.fullmatch(name)) for name in table.names[:_SNIFFED_LINES]) > len(rows[:_SNIFFED_LINES]):
         kept = np.ones(len(rows), bool)
         for row in sorted({*rows[:1], *rows[-3:]}):
             name = table.names[row]
@@ -218,9 +212,7 @@ def _read_json(path: Path, text: str) -> Table:
     return table
 
 
-def _read_plain(
-    path: Path, text: Iterable[str], first: int, roots: Sequence[Path], words: list[str] | None
-) -> Table:
+def _read_plain(path: Path, text: Iterable[str], first: int, roots: Sequence[Path], words: list[str] | None) -> Table:
     text = iter(text)
     head = list(islice(text, _SNIFFED_LINES))
     cut = _cutter(head)
@@ -245,8 +237,7 @@ def _read_plain(
     table = _collect(path, rows(), columns, [])
     if columns and len(columns) > 1:  # without a header, "ice skating" is one cell
         table.cells = [
-            tuple(cells[0].rsplit(None, len(columns) - 1)) if len(cells) == 1 else cells
-            for cells in table.cells
+            tuple(cells[0].rsplit(None, len(columns) - 1)) if len(cells) == 1 else cells for cells in table.cells
         ]
     if strays:
         more = f" and {len(strays) - 1:,} more" if strays[1:] else ""

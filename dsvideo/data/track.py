@@ -173,9 +173,7 @@ def _open(path: Path) -> tuple[InputContainer, av.VideoStream]:
     raise DecodeError(reason)
 
 
-def _select(
-    frames: Iterator[tuple[int | None, av.VideoFrame]], keys: Sequence[int]
-) -> Iterator[av.VideoFrame]:
+def _select(frames: Iterator[tuple[int | None, av.VideoFrame]], keys: Sequence[int]) -> Iterator[av.VideoFrame]:
     for key in keys:
         frame = next((frame for number, frame in frames if number == key), None)
         if frame is None:

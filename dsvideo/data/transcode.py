@@ -34,13 +34,9 @@ def _encode(reader: Reader, span: range, short_side: int) -> bytes:
         for number, image in enumerate(reader.read(span)):
             if number == 0:
                 scale = min(1, short_side / min(image.shape[:2]))
-                stream.height, stream.width = (
-                    2 * max(1, round(side * scale / 2)) for side in image.shape[:2]
-                )
+                stream.height, stream.width = (2 * max(1, round(side * scale / 2)) for side in image.shape[:2])
             source = av.VideoFrame.from_numpy_buffer(image, "rgb24")
-            frame = scaler.reformat(
-                source, stream.width, stream.height, "yuv420p", interpolation=flags, threads=1
-            )
+            frame = scaler.reformat(source, stream.width, stream.height, "yuv420p", interpolation=flags, threads=1)
             file.mux(stream.encode(frame))
             heartbeat()
         file.mux(stream.encode())

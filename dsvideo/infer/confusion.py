@@ -43,18 +43,14 @@ def _draw(counts: np.ndarray, classes: Sequence[str]) -> Figure:
     if count <= _MOST_COUNTED:
         for row, column in np.argwhere(counts):
             colour = "white" if shares[row, column] > 55 else "black"
-            axes.text(
-                column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=9
-            )
+            axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=9)
     return figure
 
 
 def _list_mistakes(axes: Axes, counts: np.ndarray, names: Sequence[str]) -> None:
     mistakes = counts - np.diag(counts.diagonal())
     worst = np.unravel_index(np.argsort(-mistakes, axis=None, kind="stable")[:_LISTED], counts.shape)
-    lines = [
-        f"{names[t]}  →  {names[p]}  ({mistakes[t, p]})" for t, p in np.transpose(worst) if mistakes[t, p]
-    ]
+    lines = [f"{names[t]}  →  {names[p]}  ({mistakes[t, p]})" for t, p in np.transpose(worst) if mistakes[t, p]]
     text = "\n".join(["Commonest mistakes: true → predicted (videos)", "", *(lines or ["none"])])
     axes.text(1.2, 1, text, transform=axes.transAxes, va="top", fontsize=11, linespacing=1.8)
 

@@ -60,9 +60,7 @@ def evaluate(
     best = []
     with world.together(), Pool(workers) as pool:
         reader = Reader(index, spec, pool, workers)
-        for place, logits in runner.map(
-            model, reader.views(progress(places, not world.rank), segments, crops)
-        ):
+        for place, logits in runner.map(model, reader.views(progress(places, not world.rank), segments, crops)):
             chances, classes = logits.softmax(dim=1).mean(dim=0).sort(descending=True, stable=True)
             best.append((place, list(zip(classes[:5].tolist(), chances[:5].tolist(), strict=True))))
     predictions = Predictions(index, _merge(world, best), _merge(world, list(reader.unreadable.items())))
@@ -124,9 +122,7 @@ def _write(folder: Path, summary: dict[str, Any], predictions: Predictions) -> N
                     correct = None if label is None else int(ranked[0][0] == video.label)
                     add_row([video.path, label, *cells[:2], correct, None, *cells[2:]])
                 else:
-                    add_row(
-                        [video.path, label, *[None] * 3, predictions.unreadable[place], *[None] * len(others)]
-                    )
+                    add_row([video.path, label, *[None] * 3, predictions.unreadable[place], *[None] * len(others)])
         write_text(folder / "evaluation.json", json.dumps(summary, indent=2) + "\n")
         if summary["labelled"]:
             from dsvideo.infer.confusion import save_confusion  # matplotlib takes a while to import

@@ -43,9 +43,7 @@ def extract(
         spec = replace(spec, sampling="dense")
     check_table(folder / "features.csv", _HEADER)
     say("\n".join([matched.summary, *index.notes, f"Videos: {len(index):,}, in clips of {describe(spec)}."]))
-    runner = Runner(
-        fill(model, matched), torch.device("cuda" if torch.cuda.is_available() else "cpu"), options
-    )
+    runner = Runner(fill(model, matched), torch.device("cuda" if torch.cuda.is_available() else "cpu"), options)
     workers = worker_count(options) if windows else min(worker_count(options), len(index))
     metadata = {
         "format_version": str(FORMAT_VERSION),

@@ -18,9 +18,7 @@ def save_filmstrip(path: Path, clips: Mapping[str, np.ndarray], caption: Sequenc
     length = len(next(iter(clips.values())))
     with replacing(path) as file:
         if path.suffix.lower() == ".gif":
-            sheets = [
-                _sheet([[(name, clip[t]) for name, clip in clips.items()]], caption) for t in range(length)
-            ]
+            sheets = [_sheet([[(name, clip[t]) for name, clip in clips.items()]], caption) for t in range(length)]
             sheets[0].save(file, "GIF", save_all=True, append_images=sheets[1:], duration=160, loop=0)
         else:
             times = range(0, length, -(-length // _COLUMNS))
@@ -40,9 +38,7 @@ def _sheet(rows: Sequence[Sequence[Cell]], caption: Sequence[str]) -> Image.Imag
         for column, (title, frame) in enumerate(cells):
             left, top = _GAP + column * (side + _GAP), row * (side + _LINE)
             draw.text((left, top + 4), title, "black", font)
-            sheet.paste(
-                Image.fromarray(frame).resize((side, side), Image.Resampling.NEAREST), (left, top + _LINE)
-            )
+            sheet.paste(Image.fromarray(frame).resize((side, side), Image.Resampling.NEAREST), (left, top + _LINE))
     for number, line in enumerate(caption):
         draw.text((_GAP, bottom + number * _LINE), line, "black", font)
     return sheet

@@ -26,9 +26,7 @@ def say(text: str, stream: TextIO | None = None) -> None:
 
 def progress(places: range, shown: bool = True) -> Iterable[int]:
     console = Console(stderr=True)
-    return (
-        track(places, "videos", console=console, transient=True) if shown and console.is_terminal else places
-    )
+    return track(places, "videos", console=console, transient=True) if shown and console.is_terminal else places
 
 
 @contextmanager
@@ -56,7 +54,5 @@ def table(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[obje
         text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
         writer = csv.writer(text)
         writer.writerow(header)
-        yield lambda row: writer.writerow(
-            f"'{c}" if isinstance(c, str) and UNSAFE.search(c) else c for c in row
-        )
+        yield lambda row: writer.writerow(f"'{c}" if isinstance(c, str) and UNSAFE.search(c) else c for c in row)
         text.detach()

@@ -60,9 +60,7 @@ class Reader:
             for _, (clips, starts, _) in self._run(window_clips, later):
                 yield from _single(place, clips, starts)
 
-    def _run(
-        self, function: Callable[..., Any], jobs: Iterator[tuple[int, ...]]
-    ) -> Iterator[tuple[int, Any]]:
+    def _run(self, function: Callable[..., Any], jobs: Iterator[tuple[int, ...]]) -> Iterator[tuple[int, Any]]:
         waiting: deque[tuple[int, Future]] = deque()
         while True:
             for place, *args in islice(jobs, self._ahead - len(waiting)):

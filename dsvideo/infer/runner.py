@@ -62,9 +62,7 @@ class Runner:
         try:
             output = function(batch.to(self._device, non_blocking=True)).float().to("cpu", non_blocking=True)
         except torch.OutOfMemoryError:
-            raise UserError(
-                f"{len(clips)} clips do not fit on the GPU. Give a smaller --batch_size."
-            ) from None
+            raise UserError(f"{len(clips)} clips do not fit on the GPU. Give a smaller --batch_size.") from None
         return output, torch.cuda.current_stream().record_event() if cuda else None
 
 

@@ -53,23 +53,15 @@ class MaskedAutoencoder(nn.Module):
         self.architecture = architecture
         self.mask_token = nn.Parameter(torch.empty(1, 1, architecture.decoder_embed_dim))
         self.encoder = Encoder(architecture)
-        self.encoder_to_decoder = Linear(
-            architecture.encoder_embed_dim, architecture.decoder_embed_dim, bias=False
-        )
+        self.encoder_to_decoder = Linear(architecture.encoder_embed_dim, architecture.decoder_embed_dim, bias=False)
         self.decoder = Decoder(architecture)
         self.positions = Positions(architecture, architecture.decoder_embed_dim)
 
-    def forward(
-        self, clips: Tensor, visible: Tensor, scored: Tensor, unscored: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, clips: Tensor, visible: Tensor, scored: Tensor, unscored: Tensor | None = None) -> Tensor:
         """The loss of each clip, in fp32."""
-        return _SquaredError.apply(
-            self.predict(clips, visible, scored, unscored), clips, scored, self.architecture
-        )
+        return _SquaredError.apply(self.predict(clips, visible, scored, unscored), clips, scored, self.architecture)
 
-    def predict(
-        self, clips: Tensor, visible: Tensor, scored: Tensor, unscored: Tensor | None = None
-    ) -> Tensor:
+    def predict(self, clips: Tensor, visible: Tensor, scored: Tensor, unscored: Tensor | None = None) -> Tensor:
         """(clips, scored, values): normalised pixels laid out as (time, row, column, channel)."""
         x = self.encoder_to_decoder(self.encoder(clips, visible))
         table = self.positions(clips, x)
@@ -100,14 +92,10 @@ class _SquaredError(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(
-        ctx: Any, prediction: Tensor, clips: Tensor, scored: Tensor, architecture: Architecture
-    ) -> Tensor:
+    def forward(ctx: Any, prediction: Tensor, clips: Tensor, scored: Tensor, architecture: Architecture) -> Tensor:
         residual = prediction.detach()
         losses = []
-        for out, pixels, which in zip(
-            *(t.split(TARGET_CLIPS) for t in (residual, clips, scored)), strict=True
-        ):
+        for out, pixels, which in zip(*(t.split(TARGET_CLIPS) for t in (residual, clips, scored)), strict=True):
             error = rearrange(targets(pixels, which, architecture), "b n c p -> b n (p c)").neg_().add_(out)
             # Token by token: one fp32 norm over two million values loses four digits on a CPU.
             losses.append(torch.linalg.vector_norm(error, dim=-1).square().mean(dim=1) / error.shape[-1])
@@ -121,7 +109,5 @@ class _SquaredError(torch.autograd.Function):
         (residual,) = ctx.saved_tensors
         factors = grad * (2 / residual[0].numel())
         for out, factor in zip(residual.split(TARGET_CLIPS), factors.split(TARGET_CLIPS), strict=True):
-            out.mul_(
-                factor[:, None, None]
-            )  # the factor stays fp32: rounding it would bias the whole gradient
+            out.mul_(factor[:, None, None])  # the factor stays fp32: rounding it would bias the whole gradient
         return residual, None, None, None

@@ -46,9 +46,7 @@ class _Linear(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, before: str | None, gain: Any, shift: Any
-    ) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, before: str | None, gain: Any, shift: Any) -> Tensor:
         ctx.before = before
         ctx.save_for_backward(x, weight, gain, shift)
         if before == "norm":

@@ -37,9 +37,7 @@ class Projection(nn.Module):
         """pixels: (clips, tokens, 3, pixels) from 0 to 255."""
         values = torch.empty_like(pixels, dtype=self.weight.dtype)
         for channel, (mean, std) in enumerate(zip(MEAN, STD, strict=True)):  # in fp32, a third at a time
-            values[:, :, channel] = (
-                pixels[:, :, channel].to(torch.float32, copy=True).sub_(255 * mean).div_(255 * std)
-            )
+            values[:, :, channel] = pixels[:, :, channel].to(torch.float32, copy=True).sub_(255 * mean).div_(255 * std)
         return F.linear(values.flatten(2), self.weight.flatten(1), self.bias)
 
 

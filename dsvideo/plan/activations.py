@@ -14,9 +14,7 @@ class Part(NamedTuple):
     after: float
 
 
-def activations(
-    load: Workload, clips: int, recompute: Recompute, element: int, compiled: bool = False
-) -> list[Part]:
+def activations(load: Workload, clips: int, recompute: Recompute, element: int, compiled: bool = False) -> list[Part]:
     """From the input to the loss. Counts this micro-batch's input and the next one's, but no weight gradients."""
     a, (visible, scored, _) = load.architecture, load.counts
     light, checkpointed = recompute != "none" and not compiled, load.checkpointed(recompute)
@@ -42,9 +40,7 @@ def activations(
         if number < checkpointed:
             chunk = min(clips, chunk_clips(block.tokens))
             # Chunks that are done keep their input's gradient, and joining those copies them.
-            during = after + max(
-                chunk * (stored + passing) + entering * (clips - chunk) / clips, 2 * entering
-            )
+            during = after + max(chunk * (stored + passing) + entering * (clips - chunk) / clips, 2 * entering)
             forward = after + chunk * element * 2 * block.queries * (block.hidden + block.width)
         else:
             during = after + clips * (stored + passing)

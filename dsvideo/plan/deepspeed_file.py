@@ -113,9 +113,7 @@ def _check_keys(file: DeepSpeedFile) -> None:
         if file.switch(key):
             raise file.error(f"{key} is not supported. Enable bf16 or fp16 instead.")
     if (dtype := file.get("data_types.grad_accum_dtype", "fp32")) != "fp32":
-        raise file.error(
-            f"gradients summed in {dtype} go wrong over many micro-batches. Set grad_accum_dtype to fp32."
-        )
+        raise file.error(f"gradients summed in {dtype} go wrong over many micro-batches. Set grad_accum_dtype to fp32.")
 
 
 def check_against(file: DeepSpeedFile, recipe: Recipe, gpus: int) -> None:
@@ -128,13 +126,9 @@ def check_against(file: DeepSpeedFile, recipe: Recipe, gpus: int) -> None:
             )
     kind = str(file.get("optimizer.type", "AdamW"))
     if kind.lower() not in ("adam", "adamw") or not file.switch("optimizer.params.adam_w_mode", True):
-        raise file.error(
-            f'the optimizer is {kind}, but the recipe\'s is AdamW. Remove "optimizer" from the file.'
-        )
+        raise file.error(f'the optimizer is {kind}, but the recipe\'s is AdamW. Remove "optimizer" from the file.')
     stated = file.get("scheduler.params")
-    if file.get("scheduler") and not (
-        isinstance(stated, dict) and set(map(str, stated.values())) == {"auto"}
-    ):
+    if file.get("scheduler") and not (isinstance(stated, dict) and set(map(str, stated.values())) == {"auto"}):
         raise file.error(
             f"the scheduler is {file.get('scheduler.type')}, but the recipe's is a cosine after a linear warm-up. "
             'Remove "scheduler" from the file.'
@@ -159,8 +153,4 @@ def _repeated(file: DeepSpeedFile, recipe: Recipe, gpus: int) -> Iterator[tuple[
 
 
 def _same(theirs: Any, ours: Any) -> bool:
-    return (
-        math.isclose(theirs, ours)
-        if isinstance(theirs, float) and isinstance(ours, float)
-        else theirs == ours
-    )
+    return math.isclose(theirs, ours) if isinstance(theirs, float) and isinstance(ours, float) else theirs == ours

@@ -41,9 +41,7 @@ class Forecast:
             videos, classes = len(index), len(index.classes)
         usual = _DATA_SETS.get(settings.name.split("_")[0], _DATA_SETS["k400"])
         videos, recipe = videos or usual[0], settings.recipe
-        count = (getattr(recipe, "nb_classes", None) or classes or usual[1] or 400) * (
-            settings.task == "finetune"
-        )
+        count = (getattr(recipe, "nb_classes", None) or classes or usual[1] or 400) * (settings.task == "finetune")
         architecture = recipe.architecture(tuple(map(str, range(count))))
         return cls(settings, make_plan(recipe, architecture, settings.options, machine, videos), videos)
 
@@ -58,9 +56,7 @@ class Forecast:
             "days": plan.seconds / 86400,
             "clips_per_s": drawn * plan.recipe.num_sample / plan.seconds,
             "decoding_cores": ceil(drawn * DECODE_SECONDS / plan.seconds),
-            "traffic_bytes": {
-                str(stage): int(traffic(load, plan.layout, stage, plan.split())) for stage in (1, 2, 3)
-            },
+            "traffic_bytes": {str(stage): int(traffic(load, plan.layout, stage, plan.split())) for stage in (1, 2, 3)},
             "notes": summary.notes(plan, self.settings.options.batch_size),
             "advice": None if plan.fits else advise(plan, self.settings.options),
             "command": self._command(flags) if plan.fits else None,
@@ -78,12 +74,8 @@ class Forecast:
             f"cores needed to keep up: {facts['decoding_cores']:,}, or about a quarter after `dsvideo prepare`"
         )
         if plan.machine.gpus > 1:
-            stages = ", ".join(
-                f"ZeRO-{stage} {show_bytes(size)}" for stage, size in facts["traffic_bytes"].items()
-            )
-            lines["traffic"] = (
-                f"per update, each way between {'hosts' if plan.machine.hosts > 1 else 'GPUs'}: {stages}"
-            )
+            stages = ", ".join(f"ZeRO-{stage} {show_bytes(size)}" for stage, size in facts["traffic_bytes"].items())
+            lines["traffic"] = f"per update, each way between {'hosts' if plan.machine.hosts > 1 else 'GPUs'}: {stages}"
         verdict = f"It fits. Run it with:\n\n  {facts['command']}" if plan.fits else facts["advice"]
         notes = "".join(f"\nnote: {note}" for note in facts["notes"])
         return f"{summary.table(lines)}{notes}\n\n{self._memory_table()}\n\n{verdict}"
@@ -99,9 +91,7 @@ class Forecast:
             "available": (machine.gpu_memory, machine.host_memory),
         }
         head = f"{'predicted':<14}{'per GPU' if machine.gpu_memory else 'per rank':>12}{'per host':>12}"
-        cells = {
-            term: "".join(f"{show_bytes(n) if n else '-':>12}" for n in sizes) for term, sizes in rows.items()
-        }
+        cells = {term: "".join(f"{show_bytes(n) if n else '-':>12}" for n in sizes) for term, sizes in rows.items()}
         return "\n".join([head, *(f"{term:<14}{text}" for term, text in cells.items())])
 
     def _command(self, flags: Mapping[str, Any]) -> str:

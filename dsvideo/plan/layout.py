@@ -39,14 +39,8 @@ class Layout:
         return 4 if self.precision == "fp32" else 2
 
     def __str__(self) -> str:
-        moved = [
-            name
-            for name, on in (("optimiser", self.offload_optimizer), ("parameters", self.offload_param))
-            if on
-        ]
-        return f"ZeRO-{self.stage}, {self.precision}" + (
-            f", {' and '.join(moved)} on the host" if moved else ""
-        )
+        moved = [name for name, on in (("optimiser", self.offload_optimizer), ("parameters", self.offload_param)) if on]
+        return f"ZeRO-{self.stage}, {self.precision}" + (f", {' and '.join(moved)} on the host" if moved else "")
 
 
 def largest_block(architecture: Architecture) -> int:
@@ -55,9 +49,7 @@ def largest_block(architecture: Architecture) -> int:
     return max(architecture.block_parameters(width), (width + 1) * architecture.token_values)
 
 
-def resolve(
-    file: DeepSpeedFile, architecture: Architecture, machine: Machine, precision: Precision | None
-) -> Layout:
+def resolve(file: DeepSpeedFile, architecture: Architecture, machine: Machine, precision: Precision | None) -> Layout:
     notes = []
     stage = file.number("zero_optimization.stage", 0)
     if stage not in (0, 1, 2, 3):
@@ -100,9 +92,7 @@ def resolve(
         prefetch=size("stage3_prefetch_bucket_size", block // 2),
         live=size("stage3_max_live_parameters", 2 * block),
         reuse=size("stage3_max_reuse_distance", 0),
-        persistent=size(
-            "stage3_param_persistence_threshold", architecture.mlp_width(architecture.encoder_embed_dim)
-        ),
+        persistent=size("stage3_param_persistence_threshold", architecture.mlp_width(architecture.encoder_embed_dim)),
         notes=tuple(notes),
     )
 

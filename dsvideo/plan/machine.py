@@ -69,9 +69,7 @@ def _cards() -> list[tuple[int, float]]:
         return []
     query = ["nvidia-smi", "--query-gpu=memory.free,compute_cap", "--format=csv,noheader,nounits"]
     try:
-        answer = subprocess.run(
-            query + ([f"--id={visible}"] if visible else []), capture_output=True, timeout=10
-        )
+        answer = subprocess.run(query + ([f"--id={visible}"] if visible else []), capture_output=True, timeout=10)
         rows = [line.split(b",") for line in answer.stdout.splitlines()]
         return [(int(free) * 2**20, float(capability)) for free, capability in rows]
     except (OSError, ValueError, subprocess.TimeoutExpired):

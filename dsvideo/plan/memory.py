@@ -124,9 +124,7 @@ def _working(load: Workload, layout: Layout, ranks: int, parts: list[Part]) -> f
         alive = part.during
         if stage > 1 and passed > layout.bucket:  # stage 2 reduces in the middle of a block, stage 3 after it
             alive = max(alive, reducing + (part.during if stage == 2 else part.after))
-        peak = max(
-            peak, alive + bucket + gathered + element * min(part.parameters, trained)
-        )  # and its gradients
+        peak = max(peak, alive + bucket + gathered + element * min(part.parameters, trained))  # and its gradients
     return peak
 
 

@@ -64,8 +64,7 @@ class Plan:
     def seconds(self) -> float:
         """Predicted, for the whole run."""
         return sum(
-            count
-            * update_seconds(self.load(shape), self.layout, self.machine, self.split(shape), self.recompute)
+            count * update_seconds(self.load(shape), self.layout, self.machine, self.split(shape), self.recompute)
             for shape, count in self.schedule.shapes().items()
         )
 
@@ -93,9 +92,7 @@ def _candidates(
         raise UserError(f"--recompute {asked} is more than the model's {blocks} blocks. Use all, or fewer.")
     choices: list[Recompute] = ["none", "light", *(blocks * n // 4 for n in (1, 2, 3)), "all"]
     # Without a GPU there is nowhere to offload from.
-    for name in (
-        [fit.deepspeed_config] if fit.deepspeed_config else _FILES[: None if machine.gpu_memory else 3]
-    ):
+    for name in [fit.deepspeed_config] if fit.deepspeed_config else _FILES[: None if machine.gpu_memory else 3]:
         file = read_file(name)
         check_against(file, recipe, machine.gpus)
         layout = resolve(file, architecture, machine, fit.precision)

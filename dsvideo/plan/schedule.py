@@ -48,9 +48,7 @@ class Schedule:
         self._batch = recipe.global_batch
         self.per_epoch = max(1, videos // recipe.global_batch)
         self.peak, self._floor = (lr * recipe.global_batch / 256 for lr in (recipe.lr, recipe.min_lr))
-        self.warmup = (
-            recipe.warmup_steps if recipe.warmup_steps >= 0 else recipe.warmup_epochs * self.per_epoch
-        )
+        self.warmup = recipe.warmup_steps if recipe.warmup_steps >= 0 else recipe.warmup_epochs * self.per_epoch
         self.full = Shape(recipe.num_frames, recipe.input_size)
         self.batches = recipe.epochs * self.per_epoch
         self._stages = [Stage((self.full,), self.batches)]

@@ -28,9 +28,7 @@ def traffic(load: Workload, layout: Layout, stage: int, split: Split) -> float:
     return volume * (split.ranks - 1) / split.ranks
 
 
-def update_seconds(
-    load: Workload, layout: Layout, machine: Machine, split: Split, recompute: Recompute
-) -> float:
+def update_seconds(load: Workload, layout: Layout, machine: Machine, split: Split, recompute: Recompute) -> float:
     shard, steps = load.trained_parameters / machine.gpus, split.accumulation_steps
     seconds = ceil(split.clips / split.ranks) * load.flops(recompute) / machine.flops
     seconds *= 1 if recompute == "none" else _LIGHT
@@ -41,9 +39,7 @@ def update_seconds(
     if layout.offload_optimizer:
         # Where the running sum lives on the host, it goes down and up again at every micro-batch.
         trips = 2 * steps if layout.stage == 3 or (layout.stage == 2 and layout.element == 4) else 1
-        seconds += shard * (
-            (4 * trips + layout.element) / machine.pcie + _HOST_SECONDS * machine.gpus_per_host
-        )
+        seconds += shard * ((4 * trips + layout.element) / machine.pcie + _HOST_SECONDS * machine.gpus_per_host)
     if layout.offload_param:
         seconds += 2 * steps * layout.element * load.architecture.parameters / machine.gpus / machine.pcie
     return seconds

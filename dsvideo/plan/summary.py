@@ -39,9 +39,7 @@ def facts(plan: Plan) -> dict[str, Any]:
 def overview(plan: Plan) -> dict[str, str]:
     """Labelled lines."""
     a, recipe, schedule, memory = plan.architecture, plan.recipe, plan.schedule, plan.memory
-    second = (
-        f"{len(a.classes)} classes" if a.classes else f"decoder {a.decoder_embed_dim} x {a.decoder_depth}"
-    )
+    second = f"{len(a.classes)} classes" if a.classes else f"decoder {a.decoder_embed_dim} x {a.decoder_depth}"
     repeats = f" ({recipe.global_batch:,} videos x {recipe.num_sample} repeats)" * (recipe.num_sample > 1)
     lines = {
         "model": f"{a.parameters:,} parameters: encoder {a.encoder_embed_dim} x {a.encoder_depth}, {second}, "

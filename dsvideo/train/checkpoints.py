@@ -54,9 +54,7 @@ def write_state(state: State, kind: str, path: Path, metadata: Mapping[str, str]
     return checksum
 
 
-def save(
-    folder: Path, state: State, record: Mapping[str, Any], metadata: Mapping[str, str], world: World
-) -> Path:
+def save(folder: Path, state: State, record: Mapping[str, Any], metadata: Mapping[str, str], world: World) -> Path:
     """`record` holds the `step` and whatever else must be known to continue."""
     final = folder / f"step-{record['step']:08d}"
     unfinished = folder / f".{final.name}.partial"
@@ -67,10 +65,7 @@ def save(
             unfinished.mkdir(parents=True)
 
     def finish() -> None:
-        files = {
-            name: {"bytes": (unfinished / name).stat().st_size, "crc32": crc}
-            for name, crc in checksums.items()
-        }
+        files = {name: {"bytes": (unfinished / name).stat().st_size, "crc32": crc} for name, crc in checksums.items()}
         with writing(folder):
             whole = {"format_version": FORMAT_VERSION, **record, **state.scalars(), "files": files}
             write_text(unfinished / RECORD, json.dumps(whole, indent=1))
@@ -81,9 +76,7 @@ def save(
     try:
         world.from_first(begin)
         checksums = {
-            _file(kind): write_state(
-                state, kind, unfinished / _file(kind), metadata if kind == WEIGHTS else {}, world
-            )
+            _file(kind): write_state(state, kind, unfinished / _file(kind), metadata if kind == WEIGHTS else {}, world)
             for kind in _KINDS
         }
         world.from_first(finish)
@@ -118,9 +111,7 @@ def newest(folder: Path, warn: Callable[[str], None]) -> tuple[Path, dict[str, A
             warn(f"{problem} Falling back to {path.name}.")
         return path, record
     if problems:
-        raise UserError(
-            f"{problems[0]} No whole checkpoint is left. Restore one, or give a new --output_dir."
-        )
+        raise UserError(f"{problems[0]} No whole checkpoint is left. Restore one, or give a new --output_dir.")
     return None
 
 
@@ -129,9 +120,7 @@ def verify(path: Path) -> dict[str, Any]:
     try:
         record = json.loads((path / RECORD).read_bytes())
         if record["format_version"] > FORMAT_VERSION:
-            raise UserError(
-                f"{path} has format {record['format_version']}, from a newer dsvideo. Upgrade dsvideo."
-            )
+            raise UserError(f"{path} has format {record['format_version']}, from a newer dsvideo. Upgrade dsvideo.")
         for name in map(_file, _KINDS):
             size, expected = (path / name).stat().st_size, record["files"][name]
             if size != expected["bytes"]:
@@ -141,9 +130,7 @@ def verify(path: Path) -> dict[str, Any]:
     except FileNotFoundError:
         raise Damaged(f"Checkpoint {path} is damaged: {name} is missing.") from None
     except OSError as error:
-        raise UserError(
-            f"Cannot read {path / name}: {error.strerror}. Check the disk and the permissions."
-        ) from None
+        raise UserError(f"Cannot read {path / name}: {error.strerror}. Check the disk and the permissions.") from None
     except (ValueError, KeyError, TypeError) as error:
         raise Damaged(f"Checkpoint {path} is damaged: {name} ({error}).") from None
     return record

@@ -55,9 +55,7 @@ def read_datasets(settings: Settings) -> Datasets:
         classes = tuple(map(str, range(recipe.nb_classes)))  # a part of a numbered set
         train = read_index(options.data_path, options.data_root, classes=classes, split="train")
     if len(classes) < 2:
-        raise UserError(
-            f'The data has the one class "{classes[0]}". Give a folder with a subfolder per class.'
-        )
+        raise UserError(f'The data has the one class "{classes[0]}". Give a folder with a subfolder per class.')
     beside = tuple(path for path in options.data_path if find_split(path, "val"))
     if val := _held_out(options.val_path or beside, options, classes):
         val.require_labels()

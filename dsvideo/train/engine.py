@@ -61,9 +61,7 @@ class Engine:
             try:
                 deepspeed.DeepSpeedConfig(config)
             except Exception as error:  # it raises whatever its checks happen to
-                raise UserError(
-                    f"DeepSpeed refuses {plan.layout.file.name}: {' '.join(str(error).split())}"
-                ) from None
+                raise UserError(f"DeepSpeed refuses {plan.layout.file.name}: {' '.join(str(error).split())}") from None
 
         with torch.device("meta"):
             model = build_model(plan.architecture)
@@ -126,9 +124,7 @@ class Engine:
         self.deepspeed.destroy()
 
 
-def _initialize(
-    deepspeed: ModuleType, model: nn.Module, adam: torch.optim.AdamW, config: dict[str, Any]
-) -> Any:
+def _initialize(deepspeed: ModuleType, model: nn.Module, adam: torch.optim.AdamW, config: dict[str, Any]) -> Any:
     """`deepspeed.initialize`, always with the ZeRO optimiser.
 
     For stage 1 in bf16 with fp32 sums DeepSpeed picks another one, which lets NaN reach the weights.

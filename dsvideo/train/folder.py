@@ -84,9 +84,7 @@ def read_identity(folder: Path) -> dict[str, Any] | None:
         return None
 
 
-def differences(
-    old: Mapping[str, Any], new: Mapping[str, Any], verb: str = "was", now: str = "is now"
-) -> list[str]:
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], verb: str = "was", now: str = "is now") -> list[str]:
     """A setting that one side lacks is one that a later version added, with its old behaviour as the default."""
     changed = [key for key in new if key in old and old[key] != new[key]]
     told = [f"{key} {verb} {old[key]}, {now} {new[key]}" for key in changed if key != "architecture"]

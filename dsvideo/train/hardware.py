@@ -23,18 +23,14 @@ def find_machine(fit: Fit, world: World) -> Machine:
     free = fit.gpu_memory
     if cuda:
         # The plan counts the context, most of which this process has allocated by now.
-        found = (
-            torch.cuda.mem_get_info(world.device)[0] + (CUDA_CONTEXT + NCCL_BUFFERS * (world.size > 1)) // 2
-        )
+        found = torch.cuda.mem_get_info(world.device)[0] + (CUDA_CONTEXT + NCCL_BUFFERS * (world.size > 1)) // 2
         free = min(found, free or found)
     # Ranks that are bound to cores of their own need not share them.
     affinities = world.gather(world.placement)
     cores = available_cores() // affinities.count(world.placement)
     bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if cuda else cpu_has_bf16()
     host = (fit.host_memory or free_host_memory()) / world.local_size
-    free_least, host, has_bf16, cores_least = (
-        -v for v in world.largest([-(free or 0), -host, -bf16, -cores])
-    )
+    free_least, host, has_bf16, cores_least = (-v for v in world.largest([-(free or 0), -host, -bf16, -cores]))
     machine = Machine(
         gpus=world.size,
         hosts=world.hosts,

@@ -52,9 +52,7 @@ class Loop:
             recorder.console,
         )
         self.health = Health(plan, options.max_unreadable, self.console)
-        self.ahead = loader_clips(
-            max(plan.split(shape).batch_size for shape in plan.limits), plan.machine.workers
-        )
+        self.ahead = loader_clips(max(plan.split(shape).batch_size for shape in plan.limits), plan.machine.workers)
 
     def run(self, done: int, last: int) -> None:
         """Updates `done + 1` to `last`, or until the ranks agree to stop."""
@@ -71,17 +69,13 @@ class Loop:
                 if self.held_out and (done == last or _due(update, options.val_steps, epochs)):
                     row |= self._validate(self.held_out, done)
                 self.recorder.log(update, row)
-                overdue = (
-                    self.world.largest([time.monotonic() - self.recorder.saved_at])[0] > options.save_every
-                )
+                overdue = self.world.largest([time.monotonic() - self.recorder.saved_at])[0] > options.save_every
                 if overdue or _due(update, options.save_steps, options.save_ckpt_freq):
                     self.recorder.save(done)
         # An abandoned update has touched nothing but gradients, so this is the state after the last whole one.
         self.recorder.save(done)
         if done < last:
-            self.console.say(
-                f"Stopped after update {done:,} ({self.stop.reason}). Run the same command to continue."
-            )
+            self.console.say(f"Stopped after update {done:,} ({self.stop.reason}). Run the same command to continue.")
         else:
             self.console.say(f"Done. The weights are in {self.recorder.path / 'model.safetensors'}.")
 
@@ -136,10 +130,7 @@ class Loop:
         full, videos = self.plan.schedule.full, len(held_out.chosen)
         # Half the micro-batch: the decoder sees every token here, also where training uses dual masking.
         split = Split(videos, self.world.size, max(1, self.plan.split().batch_size // 2))
-        slices = [
-            Slice(0, videos, places, full.frames, full.side)
-            for places in split.micro_batches(self.world.rank)
-        ]
+        slices = [Slice(0, videos, places, full.frames, full.side) for places in split.micro_batches(self.world.rank)]
         sums: dict[str, torch.Tensor] = {}
         unreadable = []
         with Loader(held_out, slices, self.pool, self.ahead, self.world.device) as loader:

@@ -24,9 +24,7 @@ _LAST_SCORES = {"val_loss": "val_loss", "val_top1": "val_acc1", "val_top5": "val
 class Metrics:
     """Opens both files at the end of update `step`: a killed run may have logged updates that it never saved."""
 
-    def __init__(
-        self, folder: Path, step: int, epochs_done: int, constants: Row, least_rate_scale: float
-    ) -> None:
+    def __init__(self, folder: Path, step: int, epochs_done: int, constants: Row, least_rate_scale: float) -> None:
         self._folder, self._constants, self._least = folder, constants, least_rate_scale
         self._epoch: list[Row] = []
         with replacing(folder / METRICS) as file:

@@ -51,9 +51,7 @@ class Recorder:
         if top1 > self._best:
             self._best = top1
             metadata = self._metadata | {"step": str(step), "val_top1": str(top1)}
-            checkpoints.write_state(
-                self._engine.state, WEIGHTS, self.path / folder.BEST, metadata, self._world
-            )
+            checkpoints.write_state(self._engine.state, WEIGHTS, self.path / folder.BEST, metadata, self._world)
 
     def save(self, step: int) -> None:
         if step == self._saved_step:

@@ -110,9 +110,7 @@ class Run:
                     self.folder, self.settings, plan, engine, world, self.console, identity, start, monitors
                 )
                 held_out = data.val and HeldOutSamples(recipe, architecture, options, data.val)
-                Loop(plan, options, engine, samples, held_out or None, pool, recorder, stop, world).run(
-                    done, last
-                )
+                Loop(plan, options, engine, samples, held_out or None, pool, recorder, stop, world).run(done, last)
             except torch.OutOfMemoryError:
                 raise UserError(out_of_memory(plan)) from None
         if stop.error:
@@ -137,9 +135,9 @@ class Run:
     def _open_folder(self, stack: ExitStack) -> dict[str, Any] | None:
         def first() -> tuple[dict[str, Any] | None, bool]:
             stack.enter_context(folder.claim(self.folder, self.console))
-            return folder.find_start(
-                self.folder, self.settings.options.resume, self.console
-            ), folder.holds_a_run(self.folder)
+            return folder.find_start(self.folder, self.settings.options.resume, self.console), folder.holds_a_run(
+                self.folder
+            )
 
         start, seen = self.world.from_first(first)
         with self.world.together():
@@ -186,9 +184,7 @@ class Run:
         )
         return asdict(self.weights.architecture), self.weights.fingerprint
 
-    def _starting_weights(
-        self, architecture: Architecture, start: dict[str, Any] | None
-    ) -> Callable[[str], Tensor]:
+    def _starting_weights(self, architecture: Architecture, start: dict[str, Any] | None) -> Callable[[str], Tensor]:
         shapes, seed = parameter_shapes(architecture), self.settings.recipe.seed
         matched = match(self.weights, architecture, shapes) if self.weights and not start else None
         if matched:
@@ -213,16 +209,12 @@ class Run:
             "finetune",
             "resume",
         }
-        own = identity | self.settings.options.model_dump(
-            mode="json", exclude=paths | {"num_workers", "verbose"}
-        )
+        own = identity | self.settings.options.model_dump(mode="json", exclude=paths | {"num_workers", "verbose"})
         own["val_path"] = data.val and f"{len(data.val):,} videos with fingerprint {data.val.fingerprint}"
         first = self.world.from_first(lambda: own)
         with self.world.together():
             if unlike := folder.differences(first, own, "is, on rank 0,", "but here"):
-                raise UserError(
-                    f"The ranks differ: {'; '.join(unlike)}. Give every host the same command and data."
-                )
+                raise UserError(f"The ranks differ: {'; '.join(unlike)}. Give every host the same command and data.")
 
     def _finish(self, start: dict[str, Any], updates: int) -> None:
         with checkpoints.writing(self.folder):  # a kill may have come between the save and this
@@ -246,9 +238,7 @@ class Run:
                 f"{len(data.train):,} videos are fewer than one global batch of {batch:,}, so each update repeats them."
             )
         if self.world.size == 1 and (cards := torch.cuda.device_count()) > 1:
-            notes.append(
-                f"This uses 1 of {cards} GPUs. Start it with `deepspeed --module dsvideo` to use them all."
-            )
+            notes.append(f"This uses 1 of {cards} GPUs. Start it with `deepspeed --module dsvideo` to use them all.")
         for note in notes:
             self.console.note(note)
         if start:

@@ -25,9 +25,7 @@ class State:
         self._shapes, self._parameters = shapes, dict(engine.module.named_parameters())
         self._stage3 = engine.zero_optimization_stage() == 3
         self._flats = (
-            self._zero.fp32_partitioned_groups_flat
-            if self._stage3
-            else self._zero.single_partition_of_fp32_groups
+            self._zero.fp32_partitioned_groups_flat if self._stage3 else self._zero.single_partition_of_fp32_groups
         )
         self._adam = engine.basic_optimizer.state
         for flat in self._flats:

@@ -58,9 +58,7 @@ def measure_flops(plan: Plan, device: torch.device) -> float:
             micro_step(plan, model, batch).item()
             times.append(time.perf_counter() - began)
     except torch.OutOfMemoryError:
-        raise UserError(
-            f"A micro-batch of {size} does not fit this GPU. Time a smaller --batch_size."
-        ) from None
+        raise UserError(f"A micro-batch of {size} does not fit this GPU. Time a smaller --batch_size.") from None
     return size * plan.load().flops(plan.recompute) * len(times[1:]) / sum(times[1:])
 
 
@@ -72,9 +70,7 @@ def stand_in(plan: Plan, device: torch.device) -> nn.Module:
     for module in model.modules():
         for name, parameter in list(module.named_parameters(recurse=False)):
             if parameter.shape not in tied:
-                value = 0.02 * torch.randn(
-                    parameter.shape, dtype=DTYPES[plan.layout.precision], device=device
-                )
+                value = 0.02 * torch.randn(parameter.shape, dtype=DTYPES[plan.layout.precision], device=device)
                 tied[parameter.shape] = nn.Parameter(value, requires_grad=not plan.load().frozen)
             setattr(module, name, tied[parameter.shape])
     configure_blocks(model, plan.recompute)
@@ -100,11 +96,7 @@ def _passes(plan: Plan, shape: Shape, device: torch.device) -> bool:
 
     def attempt() -> None:
         model = stand_in(plan, device)
-        states = (
-            memory.gpu_tensor_bytes
-            - memory.gpu["activations"]
-            - 2 * sum(p.nbytes for p in model.parameters())
-        )
+        states = memory.gpu_tensor_bytes - memory.gpu["activations"] - 2 * sum(p.nbytes for p in model.parameters())
         held = (
             torch.empty(max(0, states), dtype=torch.uint8, device=device),
             black_batch(plan, shape, size, device),

@@ -17,15 +17,11 @@ def export(source: str, format: str, folder: Path, **stated: Any) -> tuple[str, 
     weights = open_weights(source, stated)
     model, matched = fit(weights, **stated)
     if matched.tensors.keys() != dict(model.named_parameters()).keys():
-        raise UserError(
-            f"{source} has neither a head nor a decoder. Export a pretrained or fine-tuned model."
-        )
+        raise UserError(f"{source} has neither a head nor a decoder. Export a pretrained or fine-tuned model.")
     files = [folder / name for name in adapter.EXPORTED]
     try:
         if format == "hf" and (folder / "metrics.jsonl").exists():
-            raise UserError(
-                f"{folder} is a run folder. Give another --output_dir, such as {folder / format}."
-            )
+            raise UserError(f"{folder} is a run folder. Give another --output_dir, such as {folder / format}.")
         if taken := [file for file in files if file.exists()]:
             earlier = False
             with suppress(UserError):

@@ -174,9 +174,7 @@ def _config(model: Architecture) -> dict[str, Any]:
 
 
 def _our_name(name: str) -> str:
-    name = re.sub(
-        r"^(?=embeddings\.|encoder\.layer\.|layernorm\.)", "videomae.", name
-    )  # a bare VideoMAEModel
+    name = re.sub(r"^(?=embeddings\.|encoder\.layer\.|layernorm\.)", "videomae.", name)  # a bare VideoMAEModel
     name = next((ours + name.removeprefix(its) for ours, its in _MODULES if name.startswith(its)), name)
     return next((name.replace(its, ours) for ours, its in _PARTS if its in name), name)
 

@@ -72,9 +72,7 @@ def _read(path: Path) -> Stored:
             stored.facts = asdict(ours)
     else:
         stored = original.read(path)
-    return (
-        huggingface.read(path.parent, stored.tensors) if huggingface.is_named_so(stored.tensors) else stored
-    )
+    return huggingface.read(path.parent, stored.tensors) if huggingface.is_named_so(stored.tensors) else stored
 
 
 def match(weights: Weights, target: Architecture, shapes: Mapping[str, Sequence[int]]) -> Match:

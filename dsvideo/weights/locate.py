@@ -18,9 +18,7 @@ def locate(source: str) -> Path:
     try:
         if path.exists():
             return _in_folder(path) if path.is_dir() else path
-        near = (
-            did_you_mean(path.name, (p.name for p in path.parent.iterdir())) if path.parent.is_dir() else ""
-        )
+        near = did_you_mean(path.name, (p.name for p in path.parent.iterdir())) if path.parent.is_dir() else ""
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     if _HUB_NAME.fullmatch(source) and not source.endswith(_SUFFIXES) and not path.parent.exists():

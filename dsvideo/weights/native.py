@@ -72,9 +72,7 @@ def read_architecture(path: Path) -> Architecture | None:
     if "architecture" not in metadata or "format_version" not in metadata:
         return None
     if metadata["format_version"] != str(FORMAT_VERSION):
-        raise UserError(
-            f"{path} has format {metadata['format_version']}, from a newer dsvideo. Upgrade dsvideo."
-        )
+        raise UserError(f"{path} has format {metadata['format_version']}, from a newer dsvideo. Upgrade dsvideo.")
     try:
         fields = json.loads(metadata["architecture"])
         return Architecture(**{**fields, "classes": tuple(fields["classes"])})

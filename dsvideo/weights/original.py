@@ -36,9 +36,7 @@ def _facts(content: Mapping[str, Any]) -> dict[str, Any]:
     args = content.get("args")
     flags = vars(args) if isinstance(args, Namespace) else args if isinstance(args, dict) else {}
     facts = {
-        name: flags[name]
-        for name in ("num_frames", "input_size", "sampling_rate")
-        if isinstance(flags.get(name), int)
+        name: flags[name] for name in ("num_frames", "input_size", "sampling_rate") if isinstance(flags.get(name), int)
     }
     if flags.get("data_set") == "SSV2":
         facts["sampling"] = "segments"

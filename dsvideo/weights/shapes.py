@@ -33,9 +33,7 @@ def infer_architecture(source: str, stored: Stored, stated: Mapping[str, Any]) -
     known = {**stored.doubts, **stated, **stored.facts}
     for name in known.keys() & {*_CLIP_FIELDS, "encoder_num_heads"}:
         value = known[name]
-        if not (
-            value in ("dense", "segments") if name == "sampling" else isinstance(value, int) and value > 0
-        ):
+        if not (value in ("dense", "segments") if name == "sampling" else isinstance(value, int) and value > 0):
             raise UserError(f"{name} cannot be {value!r}. Correct the flag, or the config of {source}.")
     heads = _heads("encoder", width, stored, stated)
     if not heads:
@@ -53,9 +51,7 @@ def infer_architecture(source: str, stored: Stored, stated: Mapping[str, Any]) -
         count, names = tensors["head.weight"].shape[0], stored.facts.get("classes", ())
         return replace(architecture, classes=tuple(map(str, names if len(names) == count else range(count))))
     if "head.weight" in tensors:
-        stored.notes.append(
-            "Its head cannot be used: it does not read the mean of the tokens through fc_norm."
-        )
+        stored.notes.append("Its head cannot be used: it does not read the mean of the tokens through fc_norm.")
     if decoder := tensors.get("decoder.blocks.0.mlp.fc1.weight"):
         hidden, narrow = decoder.shape
         if hidden == architecture.mlp_width(narrow):

@@ -25,9 +25,7 @@ def content(source, split=None):
 
 
 def snapshot(folder):
-    return {
-        path: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.rglob("*") if path.is_file()
-    }
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture
@@ -57,10 +55,7 @@ def test_a_list_keeps_its_order_numbers_ranges_and_repeats(data, out, tmp_path):
     rows = ["val/sit/a.mp4,4,0,5", "train/sit/a.mp4,0,3,7", "val/sit/a.mp4,2,10,4", "val/sit/a.mp4,4,0,5"]
     (data / "list.csv").write_text("\n".join(["path,label,offset,total", *rows]))
     expected = content(data / "list.csv")
-    assert (
-        prepare((data / "list.csv").rename(tmp_path / "list.csv"), "--data_root", data, "--output_dir", out)
-        == 0
-    )
+    assert prepare((data / "list.csv").rename(tmp_path / "list.csv"), "--data_root", data, "--output_dir", out) == 0
     assert content(out) == expected
 
 

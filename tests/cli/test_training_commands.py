@@ -19,7 +19,15 @@ def test_the_demonstration_runs_from_a_wheel_without_a_compiler(tmp_path):
     env = environment(PYTHONPATH=site, PATH=programs, TORCH_EXTENSIONS_DIR=tmp_path / "built")
     where = run([sys.executable, "-c", "import dsvideo; print(dsvideo.__file__)"], env=env, cwd=tmp_path)[1]
     assert where.startswith(str(site))
-    command = [sys.executable, "-m", "deepspeed.launcher.runner", "--master_port", str(free_port()), "--module", "dsvideo"]
+    command = [
+        sys.executable,
+        "-m",
+        "deepspeed.launcher.runner",
+        "--master_port",
+        str(free_port()),
+        "--module",
+        "dsvideo",
+    ]
     status, said = run([*command, "pretrain", "--deepspeed_config", "ds_configs/zero3.json"], env=env, cwd=tmp_path)
     assert status == 0 and "this is a demonstration" in said, said
     ours = said[said.index("No --data_path") : said.index("Done.")]
@@ -30,12 +38,8 @@ def test_the_demonstration_runs_from_a_wheel_without_a_compiler(tmp_path):
 
 def test_the_originals_command_under_torchrun_matches_one_process(dsvideo, videos, tmp_path):
     (tmp_path / "train.csv").write_text("".join(f"{path} 0\n" for path in sorted(videos.rglob("*.mp4"))))
-    original = (
-        "--mask_type tube --mask_ratio 0.9 --model pretrain_videomae_base_patch16_224 --decoder_depth 4 --batch_size 32 "
-        "--num_frames 16 --sampling_rate 4 --opt adamw --opt_betas 0.9 0.95 --warmup_epochs 40 --save_ckpt_freq 20 "
-        "--epochs 801"
-    ).split()
-    small = "--encoder_embed_dim 24 --encoder_depth 1 --decoder-embed-dim 12 --input_size 32 --global_batch 21".split()
+    original = ["--mask_type", "tube", "--mask_ratio", "0.9", "--model", "pretrain_videomae_base_patch16_224", "--decoder_depth", "4", "--batch_size", "32", "--num_frames", "16", "--sampling_rate", "4", "--opt", "adamw", "--opt_betas", "0.9", "0.95", "--warmup_epochs", "40", "--save_ckpt_freq", "20", "--epochs", "801"]
+    small = ["--encoder_embed_dim", "24", "--encoder_depth", "1", "--decoder-embed-dim", "12", "--input_size", "32", "--global_batch", "21"]
     words = [*original, *small, "--max_steps", "3", "--precision", "fp32", "--data_path", str(tmp_path / "train.csv")]
     status, said = run([*launcher("torchrun", 2), *words, "--log_dir", "out", "--output_dir", "out"], cwd=tmp_path)
     assert status == 0, said

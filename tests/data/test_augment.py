@@ -12,9 +12,7 @@ rng = np.random.default_rng
 AA = "rand-m7-n4-mstd0.5-inc1"
 
 
-@pytest.mark.parametrize(
-    "box", [Box(13, 7, 168, 192), Box(0, 0, 224, 224), Box(1, 1, 630, 539), Box(3, 5, 61, 224)]
-)
+@pytest.mark.parametrize("box", [Box(13, 7, 168, 192), Box(0, 0, 224, 224), Box(1, 1, 630, 539), Box(3, 5, 61, 224)])
 def test_resize_gives_pillows_pixels(box):
     image = rng(0).integers(256, size=(540, 631, 3), dtype=np.uint8)  # noise shows any aliasing
     truth = np.asarray(Image.fromarray(box.cut(image)).resize((224, 224), Image.Resampling.BILINEAR))

@@ -61,9 +61,7 @@ def test_segment_sampling_draws_from_all_of_each_part(video):
 def test_flips_and_erasing_happen_at_their_rates(video):
     for spec, flipped, erased in [(DENSE, 0, 0), (replace(DENSE, hflip=True, reprob=0.25), 0.5, 0.25)]:
         clips = finetune_clips(video, spec, (0,), 300)
-        assert (clips[:, 1, 0, :, 0].sum(1) > clips[:, 1, 0, :, -1].sum(1)).mean() == pytest.approx(
-            flipped, rel=0.2
-        )
+        assert (clips[:, 1, 0, :, 0].sum(1) > clips[:, 1, 0, :, -1].sum(1)).mean() == pytest.approx(flipped, rel=0.2)
         assert (np.ptp(clips[:, 1], axis=1) > 1).any(axis=(1, 2)).mean() == pytest.approx(erased, rel=0.25)
 
 

@@ -261,9 +261,7 @@ def test_decord_is_optional(tmp_path):
         "print(probe(Video(sys.argv[1])).frames, 'torch' in sys.modules)\n"
         "probe(Video(sys.argv[1]), 'decord')"
     )
-    result = subprocess.run(
-        [sys.executable, "-c", code, write(tmp_path / "a.mp4")], capture_output=True, text=True
-    )
+    result = subprocess.run([sys.executable, "-c", code, write(tmp_path / "a.mp4")], capture_output=True, text=True)
     assert result.stdout == "40 False\n"
     assert "decord is not installed" in result.stderr
 

@@ -45,10 +45,7 @@ SPELLINGS = {
     "backslashes": CLEAN.replace("/", "\\"),
     "loose accents": unicodedata.normalize("NFD", CLEAN),
     "json": json.dumps([{"path": path, "label": label} for path, label in ROWS]),
-    **{
-        name: CLEAN.encode(name)
-        for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-    },
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
 }
 
 
@@ -183,9 +180,7 @@ def test_kinetics_videos_are_found_in_each_downloader_s_layout(tmp_path, layout)
     first = layout.format(label="ice skating", snake="ice_skating", id="-a_b", span="000007_000017")
     second = layout.format(label="diving", snake="diving", id="xyz", span="000120_000130")
     touch(tmp_path, first, second)
-    content = (
-        'label,youtube_id,time_start,time_end,split\n"ice skating",-a_b,7,17,val\ndiving,xyz,120,130,val\n'
-    )
+    content = 'label,youtube_id,time_start,time_end,split\n"ice skating",-a_b,7,17,val\ndiving,xyz,120,130,val\n'
     index = read(tmp_path, content, split="train")
     assert labelled(index, tmp_path) == [(first, 1), (second, 0)]
     assert index.classes == ("diving", "ice skating")

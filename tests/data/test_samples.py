@@ -79,7 +79,9 @@ def test_a_micro_batch_of_one_is_mixed_with_its_partner(videos):
     batch, decodes, plan = load(videos, "finetune", 1, mixup=0.8, cutmix=1.0, drop_path=0.5)
     other = [1, 0, 3, 2]
     assert decodes == 4 and torch.equal(batch["partners"], batch["clips"][other])
-    assert torch.equal(batch["partner_labels"], batch["labels"][other]) and torch.equal(batch["mix"], batch["mix"][other])
+    assert torch.equal(batch["partner_labels"], batch["labels"][other]) and torch.equal(
+        batch["mix"], batch["mix"][other]
+    )
     assert batch["paths"][:, 0].eq(1).all() and set(batch["paths"][:, -1].unique().tolist()) == {0, 2}
 
     seen, logits = [], torch.randn(4, 4, generator=torch.Generator().manual_seed(0))
@@ -87,4 +89,6 @@ def test_a_micro_batch_of_one_is_mixed_with_its_partner(videos):
     mix, share = batch["mix"][:, None, None], batch["mix"].mean(dim=(1, 2))[:, None]
     torch.testing.assert_close(seen[0], (1 - mix) * batch["clips"] + mix * batch["partners"])
     smooth = 0.9 * F.one_hot(batch["labels"], 4) + 0.1 / 4
-    torch.testing.assert_close(losses, F.cross_entropy(logits, (1 - share) * smooth + share * smooth[other], reduction="none"))
+    torch.testing.assert_close(
+        losses, F.cross_entropy(logits, (1 - share) * smooth + share * smooth[other], reduction="none")
+    )

@@ -27,9 +27,7 @@ def test_the_picture_shows_what_the_model_sees_and_the_loss_is_its_own():
 
 def test_a_perfect_prediction_draws_the_original():
     model = make(AUTOENCODER)
-    model.predict = lambda clips, _, hidden: rearrange(
-        targets(clips, hidden, AUTOENCODER), "b n c p -> b n (p c)"
-    )
+    model.predict = lambda clips, _, hidden: rearrange(targets(clips, hidden, AUTOENCODER), "b n c p -> b n (p c)")
     clips = reconstruct(model, clips_for(AUTOENCODER)[0].numpy(), 0.75, seed=0).clips
     assert np.array_equal(clips["reconstructed"], clips["original"])
 

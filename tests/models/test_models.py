@@ -44,7 +44,9 @@ def test_published_parameter_counts(size, count):
 @pytest.mark.parametrize("size", SIZES)
 def test_the_planner_counts_what_is_built(size, classes):
     architecture = Architecture(**SIZES[size], classes=classes)
-    assert sum(torch.Size(shape).numel() for shape in parameter_shapes(architecture).values()) == architecture.parameters
+    assert (
+        sum(torch.Size(shape).numel() for shape in parameter_shapes(architecture).values()) == architecture.parameters
+    )
 
 
 def test_giants_mlp_widths():

@@ -17,7 +17,9 @@ from dsvideo.train.trial import black_batch, micro_step, stand_in
 def test_the_published_batch_fits_one_card(recipe, batch, card):
     plan = plan_run(recipe, gpu_memory=card, gpus=1)
     assert plan["fits"] and plan["gpu_bytes"] <= plan["gpu_memory"] and plan["global_batch"] == batch
-    assert plan["batch_size"] * (plan["accumulation_steps"] - 1) < batch <= plan["batch_size"] * plan["accumulation_steps"]
+    assert (
+        plan["batch_size"] * (plan["accumulation_steps"] - 1) < batch <= plan["batch_size"] * plan["accumulation_steps"]
+    )
     assert plan["recompute"] == "none"
     assert plan["offload_optimizer"] == (recipe == "k400_huge" and card in ("12GB", "16GB"))
 
@@ -84,7 +86,19 @@ def test_flops_are_a_little_under_the_published_counts(recipe, gflop):
 
 
 def test_the_printed_command_gives_the_same_plan(dsvideo):
-    words = ["plan", "--recipe", "k400_huge", "--gpu-memory", "12GB", "--gpus", 2, "--output_dir", "a b;$x", "--videos", 9999]
+    words = [
+        "plan",
+        "--recipe",
+        "k400_huge",
+        "--gpu-memory",
+        "12GB",
+        "--gpus",
+        2,
+        "--output_dir",
+        "a b;$x",
+        "--videos",
+        9999,
+    ]
     status, said = dsvideo(*words)
     assert status == 0 and all(term in said for term in ("buckets", "loader", "CUDA context", "headroom", "ZeRO-3"))
     command = shlex.split(said.splitlines()[-1])
@@ -95,7 +109,9 @@ def test_the_printed_command_gives_the_same_plan(dsvideo):
 
 def test_a_timed_trial_replaces_the_assumed_rate(dsvideo, monkeypatch):
     monkeypatch.setattr("dsvideo.train.trial._TIMED_SECONDS", 0.05)
-    assumed, timed = (json.loads(dsvideo("plan", "--recipe", "demo", "--json", *extra)[1]) for extra in ([], ["--trial"]))
+    assumed, timed = (
+        json.loads(dsvideo("plan", "--recipe", "demo", "--json", *extra)[1]) for extra in ([], ["--trial"])
+    )
     assert 0 < timed["flops_per_second"] != assumed["flops_per_second"] and timed["days"] != assumed["days"]
 
 

@@ -28,9 +28,7 @@ class Trunk(nn.Module):
         self.blocks = blocks(a.encoder_embed_dim, a.encoder_depth, a.encoder_num_heads)
 
     def embed(self, clips):
-        mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).double()[
-            ..., None, None, None
-        ]
+        mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).double()[..., None, None, None]
         x = self.patch_embed["proj"]((clips.double() / 255 - mean) / std).flatten(2).transpose(1, 2)
         return x + sinusoids(*x.shape[1:])
 
@@ -84,13 +82,7 @@ def train_plainly(architecture, weights, data, rates, clip=None):
     """Losses, gradient norms and final weights, in float64 with the whole batch at once."""
     model, depth, groups = plain_model(architecture, weights), architecture.encoder_depth, []
     for name, parameter in model.named_parameters():
-        layer = (
-            0
-            if "patch_embed" in name
-            else int(name.split(".")[1]) + 1
-            if name.startswith("blocks")
-            else depth + 1
-        )
+        layer = 0 if "patch_embed" in name else int(name.split(".")[1]) + 1 if name.startswith("blocks") else depth + 1
         scale = 0.75 ** (depth + 1 - layer) if architecture.classes else 1
         decay = 0 if parameter.ndim == 1 or name == "mask_token" else 0.05
         groups.append({"params": [parameter], "scale": scale, "weight_decay": decay})

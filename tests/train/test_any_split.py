@@ -13,9 +13,21 @@ AUGMENTED = {"mixup": 0.8, "cutmix": 1.0, "drop_path": 0.3, "fc_drop_rate": 0.2,
 # name: task, settings, and the updates after which the broken run changes its hardware
 RUNS = {
     "pretrain": ("pretrain", {}, (3, 5)),
-    "repeats and dual masking": ("pretrain", {"num_sample": 4, "decoder_mask_ratio": 0.5, "num_frames": 8, "epochs": 2}, (1, 3)),
-    "multigrid": ("pretrain", {"multigrid": True, "num_frames": 8, "global_batch": 1, "epochs": 5, "lr": 0.02, "max_steps": 14}, (4, 8)),
-    "mixup and drop path": ("finetune", AUGMENTED | {"num_sample": 2, "reprob": 0.5, "hflip": True, "epochs": 2}, (1, 3)),
+    "repeats and dual masking": (
+        "pretrain",
+        {"num_sample": 4, "decoder_mask_ratio": 0.5, "num_frames": 8, "epochs": 2},
+        (1, 3),
+    ),
+    "multigrid": (
+        "pretrain",
+        {"multigrid": True, "num_frames": 8, "global_batch": 1, "epochs": 5, "lr": 0.02, "max_steps": 14},
+        (4, 8),
+    ),
+    "mixup and drop path": (
+        "finetune",
+        AUGMENTED | {"num_sample": 2, "reprob": 0.5, "hflip": True, "epochs": 2},
+        (1, 3),
+    ),
     "linear probe": ("finetune", {"linear_probe": True, "epochs": 2}, (1, 3)),
 }
 HARDWARE = {

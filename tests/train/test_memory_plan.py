@@ -36,9 +36,7 @@ def count_all(world, folder):
     rows = []
     for number, (task, file, precision, extra) in enumerate(CASES):
         flags = MODEL | extra | {"deepspeed_config": file, "precision": precision}
-        plan = plan_for(
-            "demo", task, gpus=world.size, global_batch=2 * world.size * flags["batch_size"], **flags
-        )
+        plan = plan_for("demo", task, gpus=world.size, global_batch=2 * world.size * flags["batch_size"], **flags)
         counted = counted_memory(plan, world, Path(folder, str(number)))
         host = sum(plan.memory.host[term] for term in ("parameters", "gradients", "optimiser"))
         rows.append(counted | {"planned_gpu": plan.memory.gpu_tensor_bytes, "planned_host": host})

@@ -59,6 +59,8 @@ def test_it_trains_within_the_card_and_the_plan(table, videos, tmp_path, task, r
 def test_a_gpu_gives_the_run_of_a_cpu(videos, tmp_path):
     for device in ("cpu", "cuda"):
         words = flags(data_path=videos, output_dir=tmp_path / device, deepspeed_config="zero3", batch_size=2)
-        status, said = run([sys.executable, "-m", "dsvideo", "pretrain", *words], env=environment(DS_ACCELERATOR=device))
+        status, said = run(
+            [sys.executable, "-m", "dsvideo", "pretrain", *words], env=environment(DS_ACCELERATOR=device)
+        )
         assert status == 0, said
     assert_same_run(tmp_path / "cuda", tmp_path / "cpu")

@@ -67,9 +67,7 @@ def overflows_and_growth(world):
             )
             engine, rows = start_engine(plan, world), []
             poison = []  # one value for the next micro-batch, on one rank alone
-            engine.deepspeed.module.mask_token.register_hook(
-                lambda g, poison=poison: g + poison.pop() if poison else g
-            )
+            engine.deepspeed.module.mask_token.register_hook(lambda g, poison=poison: g + poison.pop() if poison else g)
             for value in (None, torch.nan, torch.inf, None):
                 poison += [value] * (value is not None and world.rank == 1)
                 before = [flat(whole(engine, kind)) for kind in ("model", "exp_avg")]

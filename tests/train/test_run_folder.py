@@ -76,7 +76,12 @@ def test_changes_are_named_and_refused_unless_asked_for(pretrain, videos, tmp_pa
     changes = {"lr": 0.01, "mask_ratio": 0.5, "input_size": 24, "data_path": videos / "val"}
     status, said = pretrain(**changes)
     assert status == 2
-    for change in ("lr was 0.025, is now 0.01", "mask_ratio was 0.75, is now 0.5", "input_size was 32", "was 12 videos"):
+    for change in (
+        "lr was 0.025, is now 0.01",
+        "mask_ratio was 0.75, is now 0.5",
+        "input_size was 32",
+        "was 12 videos",
+    ):
         assert change in said
     status, said = pretrain(encoder_depth=1, allow_changes=True)
     assert status == 2 and "encoder_depth was 2, is now 1" in said

@@ -18,7 +18,9 @@ from tests.train.runs import flags
 
 
 def shrink(world):
-    plan = plan_for("demo", gpus=world.size, global_batch=128, batch_size=64, deepspeed_config="zero2", recompute="none")
+    plan = plan_for(
+        "demo", gpus=world.size, global_batch=128, batch_size=64, deepspeed_config="zero2", recompute="none"
+    )
     room = replace(plan, limits={plan.schedule.full: 40}).memory.gpu_tensor_bytes
     sizes = [confirm(plan, world).split().batch_size]
     with Counter(limit=room if world.rank == 1 else None):

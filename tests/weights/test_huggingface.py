@@ -35,9 +35,7 @@ def theirs(kind, **changes):
         "use_mean_pooling": kind == "ForVideoClassification",
         "id2label": dict(enumerate(CLASSIFIER.classes)),
     }
-    return randomise(
-        getattr(transformers, f"VideoMAE{kind}")(transformers.VideoMAEConfig(**config | changes))
-    )
+    return randomise(getattr(transformers, f"VideoMAE{kind}")(transformers.VideoMAEConfig(**config | changes)))
 
 
 def pixels(clips):
@@ -118,9 +116,7 @@ def test_they_load_our_export(tmp_path, architecture):
     ours = make(architecture)
     assert export(save(tmp_path / "w.safetensors", ours), tmp_path / "hf") == 0
     auto = (
-        transformers.AutoModelForVideoClassification
-        if architecture.classes
-        else transformers.AutoModelForPreTraining
+        transformers.AutoModelForVideoClassification if architecture.classes else transformers.AutoModelForPreTraining
     )
     model, info = auto.from_pretrained(tmp_path / "hf", output_loading_info=True)
     assert not any(info.values())

@@ -75,16 +75,12 @@ def test_autoencoder_to_classifier(tmp_path):
     assert made == {"fc_norm.weight", "fc_norm.bias", "head.weight", "head.bias"}
     for name in shapes_of(CLASSIFIER).keys() - made:
         assert torch.equal(result.get(name), state[f"encoder.{name}"])
-    assert (
-        "Dropped: decoder, encoder_to_decoder, mask_token, norm. Newly made: fc_norm, head." in result.summary
-    )
+    assert "Dropped: decoder, encoder_to_decoder, mask_token, norm. Newly made: fc_norm, head." in result.summary
 
 
 def test_classifier_to_autoencoder(tmp_path):
     _, result, made = matched(tmp_path, CLASSIFIER, AUTOENCODER)
-    assert made == {
-        n for n in shapes_of(AUTOENCODER) if not n.startswith(("encoder.blocks", "encoder.patch"))
-    }
+    assert made == {n for n in shapes_of(AUTOENCODER) if not n.startswith(("encoder.blocks", "encoder.patch"))}
     assert "Dropped: fc_norm, head." in result.summary
 
 
@@ -154,9 +150,7 @@ def test_another_encoder_is_an_error_with_the_flag(tmp_path, name, value):
     ],
 )
 def test_a_file_that_does_not_add_up_is_refused(tmp_path, change, message):
-    state = {
-        name: value for name, value in (make(CLASSIFIER).state_dict() | change).items() if value is not None
-    }
+    state = {name: value for name, value in (make(CLASSIFIER).state_dict() | change).items() if value is not None}
     save_file(state, tmp_path / "w.safetensors")
     with pytest.raises(UserError, match=message):
         load_model(str(tmp_path), encoder_num_heads=3)
