@@ -41,9 +41,7 @@ def main():
                 rows = quietly(finetune, **common, **extra, seed=seed, output_dir=folder / f"{start} {seed}")
                 scores[start].append(rows[-1]["val_top1"])
         held_out = read_index([str(data)], split="val")
-        print(
-            f"top-1 on {len(held_out)} held-out videos after the last update; chance is {100 / len(held_out.classes):.0f}%\n"
-        )
+        print(f"final top-1 on {len(held_out)} held-out videos; chance is {100 / len(held_out.classes):.0f}%\n")
     print(f"| start | {' | '.join(f'seed {seed}' for seed in SEEDS)} | mean |\n|---|{'--:|' * (len(SEEDS) + 1)}")
     for start, values in scores.items():
         print(f"| {start} | {' | '.join(f'{value:.1f}' for value in [*values, fmean(values)])} |")

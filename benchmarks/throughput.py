@@ -140,9 +140,8 @@ def main():
                     row["seconds"][-1] += timed(partial(row["step"], number == 1), device)
         rate = matmul_rate(device)
         print(f"{device}, bf16, {ACCUMULATION} micro-batches of {size}; matrix products at {rate / 1e9:,.0f} GFLOP/s\n")
-        print(
-            "| | clips/s | against the first row | peak tensors | GFLOP a clip | share of that rate |\n|---|--:|--:|--:|--:|--:|"
-        )
+        print("| | clips/s | against the first row | peak tensors | GFLOP a clip | share of that rate |")
+        print("|---|--:|--:|--:|--:|--:|")
         for name, row in rows.items():
             flops, speed = (
                 rows[name.removesuffix(", compiled")]["flops"],

@@ -112,7 +112,7 @@ def _read(path: Path, task: Task) -> dict[str, Any]:
         where = f" line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
         raise UserError(f"{path}{where} is not valid YAML: {problem}. Write one `key: value` a line.") from None
-    if not isinstance(values, dict):
+    if tree is None or not isinstance(values, dict):
         raise UserError(f"{path} holds no settings. Write one `key: value` a line.")
     seen = set()
     for node, _ in tree.value:

@@ -11,7 +11,7 @@ def advise(plan: Plan, fit: Fit) -> str:
     """What is short, and only such changes as the planner finds to be enough."""
     machine = plan.machine
 
-    def attempt(gpus: int = machine.gpus, **changes: object) -> Plan:
+    def attempt(gpus: int = machine.gpus, /, **changes: object) -> Plan:
         videos = plan.schedule.per_epoch * plan.recipe.global_batch
         other = replace(machine, gpus=gpus)
         return make_plan(plan.recipe, plan.architecture, fit.model_copy(update=changes), other, videos)

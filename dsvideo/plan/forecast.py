@@ -67,8 +67,8 @@ class Forecast:
         plan, facts = self.plan, self.facts(flags)
         lines = summary.overview(plan)
         lines["time"] = (
-            f"predicted {show_seconds(plan.seconds)} for {self.videos:,} videos: {facts['clips_per_s']:,.1f} clips/s of "
-            f"{facts['flops_per_clip'] / 1e9:,.0f} GFLOP, at {speed}"
+            f"predicted {show_seconds(plan.seconds)} for {self.videos:,} videos: "
+            f"{facts['clips_per_s']:,.1f} clips/s of {facts['flops_per_clip'] / 1e9:,.0f} GFLOP, at {speed}"
         )
         lines["decoding"] = (
             f"cores needed to keep up: {facts['decoding_cores']:,}, or about a quarter after `dsvideo prepare`"

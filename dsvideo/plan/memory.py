@@ -62,13 +62,13 @@ def estimate(
     batches = 4 * batch_size * (2 if load.mixed else 1)  # queued, being joined, and being copied
     host["loader"] = (decoded + batches) * load.clip_bytes + machine.workers * WORKER
     host["processes"] = PROCESS
-    host = {term: int(size * machine.gpus_per_host) for term, size in host.items()}
+    whole_host = {term: int(size * machine.gpus_per_host) for term, size in host.items()}
     if load.frozen:
-        host["parameters"] += 4 * load.architecture.parameters  # rank 0 keeps them exact, for saving
+        whole_host["parameters"] += 4 * load.architecture.parameters  # rank 0 keeps them exact, for saving
     on_gpu = machine.gpu_memory is not None
     gpu["headroom"] = HEADROOM * sum(gpu.values())
     gpu["context"] = on_gpu * (CUDA_CONTEXT + NCCL_BUFFERS * (machine.gpus > 1))
-    return Memory({term: int(size) for term, size in gpu.items()}, host)
+    return Memory({term: int(size) for term, size in gpu.items()}, whole_host)
 
 
 def _states(load: Workload, layout: Layout, ranks: int) -> tuple[dict[str, float], dict[str, float]]:

@@ -97,8 +97,8 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], verb: str = "was
 def check_unchanged(folder: Path, old: Mapping[str, Any], new: Mapping[str, Any], allowed: bool) -> list[str]:
     """The changes to a run that the user allowed."""
     changes = differences(old, new)
-    fixed = differences(*({key: _tensors_only(side.get(key)) for key in _FIXED} for side in (old, new)))
-    if fixed:
+    before, after = ({key: _tensors_only(side.get(key)) for key in _FIXED} for side in (old, new))
+    if differences(before, after):
         raise UserError(
             f"{folder} holds a run of another model: {'; '.join(changes)}. Give another --output_dir, and "
             "--finetune to start from its weights."

@@ -45,7 +45,10 @@ class Health:
             return None
         cause = "Training has diverged: lower --lr or set --clip_grad."
         if precision == "fp16":
-            cause = f"Values overflow fp16 even at loss scale {outcome.loss_scale:g}: use --precision bf16 or fp32, or lower --lr."
+            cause = (
+                f"Values overflow fp16 even at loss scale {outcome.loss_scale:g}: "
+                "use --precision bf16 or fp32, or lower --lr."
+            )
         return f"The gradient was not finite in {self._skips} updates in a row, so they were skipped. {cause}"
 
     def waited(self, share: float) -> None:

@@ -178,7 +178,7 @@ class Run:
         # A run that continues no longer needs them, so they may be gone or out of reach.
         if start and (not source or (source == start["started_from"] and not Path(source).exists())):
             return start["identity"]["architecture"], start["identity"]["finetune"]
-        stated = recipe.model_dump(include=self.settings.stated & set(Architecture.__dataclass_fields__))
+        stated = recipe.model_dump(include=set(Architecture.__dataclass_fields__) & self.settings.stated)
         self.weights = open_weights(
             str(source), (SIZES[recipe.model] if "model" in self.settings.stated else {}) | stated
         )

@@ -1,6 +1,7 @@
 """The commands as people type them."""
 
 import json
+import shlex
 import shutil
 import sys
 
@@ -38,8 +39,14 @@ def test_the_demonstration_runs_from_a_wheel_without_a_compiler(tmp_path):
 
 def test_the_originals_command_under_torchrun_matches_one_process(dsvideo, videos, tmp_path):
     (tmp_path / "train.csv").write_text("".join(f"{path} 0\n" for path in sorted(videos.rglob("*.mp4"))))
-    original = ["--mask_type", "tube", "--mask_ratio", "0.9", "--model", "pretrain_videomae_base_patch16_224", "--decoder_depth", "4", "--batch_size", "32", "--num_frames", "16", "--sampling_rate", "4", "--opt", "adamw", "--opt_betas", "0.9", "0.95", "--warmup_epochs", "40", "--save_ckpt_freq", "20", "--epochs", "801"]
-    small = ["--encoder_embed_dim", "24", "--encoder_depth", "1", "--decoder-embed-dim", "12", "--input_size", "32", "--global_batch", "21"]
+    original = shlex.split(
+        "--mask_type tube --mask_ratio 0.9 --model pretrain_videomae_base_patch16_224 --decoder_depth 4 "
+        "--batch_size 32 --num_frames 16 --sampling_rate 4 --opt adamw --opt_betas 0.9 0.95 --warmup_epochs 40 "
+        "--save_ckpt_freq 20 --epochs 801"
+    )
+    small = shlex.split(
+        "--encoder_embed_dim 24 --encoder_depth 1 --decoder-embed-dim 12 --input_size 32 --global_batch 21"
+    )
     words = [*original, *small, "--max_steps", "3", "--precision", "fp32", "--data_path", str(tmp_path / "train.csv")]
     status, said = run([*launcher("torchrun", 2), *words, "--log_dir", "out", "--output_dir", "out"], cwd=tmp_path)
     assert status == 0, said

@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 
 import pytest
@@ -73,7 +74,13 @@ def test_the_originals_flags_and_lists(dsvideo, pretrained, videos, tmp_path):
         paths = sorted((videos / source).rglob("*.mp4"))
         lines = [f"{path} {['down', 'left', 'right', 'up'].index(path.parent.name)}\n" for path in paths]
         (tmp_path / f"{split}.csv").write_text("".join(lines))
-    original = ["--data_set", "Kinetics-400", "--nb_classes", "7", "--batch_size", "2", "--num_sample", "2", "--input_size", "32", "--short_side_size", "32", "--save_ckpt_freq", "10", "--num_frames", "4", "--sampling_rate", "4", "--opt", "adamw", "--lr", "1e-3", "--opt_betas", "0.9", "0.999", "--weight_decay", "0.05", "--epochs", "75", "--update_freq", "2", "--layer_decay", "0.75", "--drop_path", "0.2", "--fc_drop_rate", "0.5", "--mixup", "0.8", "--cutmix", "1.0", "--smoothing", "0.1", "--dist_eval", "--test_num_segment", "2", "--test_num_crop", "3", "--enable_deepspeed"]
+    original = shlex.split(
+        "--data_set Kinetics-400 --nb_classes 7 --batch_size 2 --num_sample 2 --input_size 32 --short_side_size "
+        "32 --save_ckpt_freq 10 --num_frames 4 --sampling_rate 4 --opt adamw --lr 1e-3 --opt_betas 0.9 0.999 "
+        "--weight_decay 0.05 --epochs 75 --update_freq 2 --layer_decay 0.75 --drop_path 0.2 --fc_drop_rate 0.5 "
+        "--mixup 0.8 --cutmix 1.0 --smoothing 0.1 --dist_eval --test_num_segment 2 --test_num_crop 3 "
+        "--enable_deepspeed"
+    )
     words = ["finetune", *original, "--data_path", tmp_path, *QUICK]
     status, said = dsvideo(*words, "--finetune", pretrained, "--output_dir", tmp_path / "run")
     assert status == 0 and "--update_freq is ignored" in said and "7 classes" in said

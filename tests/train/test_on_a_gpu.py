@@ -49,9 +49,8 @@ def test_it_trains_within_the_card_and_the_plan(table, videos, tmp_path, task, r
     plan = yaml.safe_load((tmp_path / "config.yaml").read_text())["resolved"]["plan"]
     planned, measured = plan["gpu_tensor_bytes"], max(column(tmp_path, "peak_memory_bytes"))
     setting = f"{plan['deepspeed_config']}, {plan['recompute']}, {plan['batch_size']}"
-    table.append(
-        f"| {task} {recipe} | {card} | {setting} | {show_bytes(planned)} | {show_bytes(measured)} | {measured / planned:.2f} |"
-    )
+    sizes = f"{show_bytes(planned)} | {show_bytes(measured)} | {measured / planned:.2f}"
+    table.append(f"| {task} {recipe} | {card} | {setting} | {sizes} |")
     # The allocator also counts cuBLAS's workspaces, which the plan books under the CUDA context.
     assert planned / 1.1 <= measured <= planned + CUDA_CONTEXT / 4
 

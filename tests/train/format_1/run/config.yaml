@@ -1,0 +1,175 @@
+format_version: 1
+task: pretrain
+model: base
+encoder_embed_dim: 8
+encoder_depth: 1
+encoder_num_heads: 2
+mlp_ratio: null
+patch_size: 4
+tubelet_size: 2
+num_frames: 4
+input_size: 16
+sampling_rate: 2
+num_sample: 1
+global_batch: 2
+epochs: 3
+opt: adamw
+opt_betas:
+- 0.9
+- 0.95
+opt_eps: 1.0e-08
+weight_decay: 0.05
+lr: 0.5
+min_lr: 0.002
+warmup_epochs: 1
+warmup_steps: -1
+clip_grad: null
+seed: 0
+decoder_embed_dim: 8
+decoder_depth: 1
+decoder_num_heads: 2
+mask_type: tube
+mask_ratio: 0.75
+decoder_mask_ratio: 0.0
+multigrid: false
+multigrid_epoch_factor: 1.5
+data_path: &id001
+- videos
+resolved:
+  options:
+    deepspeed_config: null
+    precision: fp32
+    batch_size: null
+    recompute: null
+    use_checkpoint: false
+    compile: false
+    gpu_memory: null
+    host_memory: null
+    gpus: null
+    num_workers: 0
+    data_path: *id001
+    data_root: null
+    decoder: auto
+    max_unreadable: 0.25
+    finetune: null
+    output_dir: run
+    max_steps: 3
+    time_limit: null
+    save_ckpt_freq: null
+    save_steps: null
+    save_every: 1800.0
+    keep_checkpoints: 3
+    resume: null
+    allow_changes: false
+    val_path: []
+    val_freq: 10
+    val_steps: null
+    val_videos: null
+    short_side_size: null
+    tensorboard: false
+    wandb: false
+    log_dir: null
+    verbose: false
+    startup_timeout: 300.0
+  identity:
+    task: pretrain
+    num_sample: 1
+    global_batch: 2
+    epochs: 3
+    opt: adamw
+    opt_betas:
+    - 0.9
+    - 0.95
+    opt_eps: 1.0e-08
+    weight_decay: 0.05
+    lr: 0.5
+    min_lr: 0.002
+    warmup_epochs: 1
+    warmup_steps: -1
+    clip_grad: null
+    seed: 0
+    mask_type: tube
+    mask_ratio: 0.75
+    decoder_mask_ratio: 0.0
+    multigrid: false
+    multigrid_epoch_factor: 1.5
+    architecture:
+      encoder_embed_dim: 8
+      encoder_depth: 1
+      encoder_num_heads: 2
+      decoder_embed_dim: 8
+      decoder_depth: 1
+      decoder_num_heads: 2
+      patch_size: 4
+      mlp_ratio: 4.0
+      tubelet_size: 2
+      num_frames: 4
+      input_size: 16
+      sampling: dense
+      sampling_rate: 2
+      classes: []
+    finetune: null
+    data_path: 4 videos with fingerprint aa1469e3e8b44bbf
+  device: cpu
+  plan:
+    fits: true
+    parameters: 3472
+    global_batch: 2
+    clips_per_update: 2
+    gpus: 1
+    hosts: 1
+    batch_size: 2
+    accumulation_steps: 1
+    deepspeed_config: zero2
+    zero_stage: 2
+    offload_optimizer: false
+    offload_param: false
+    precision: fp32
+    recompute: none
+    lr: 0.00390625
+    updates: 6
+    updates_per_epoch: 2
+    gpu_memory: null
+    host_memory: 22401994752
+    gpu_bytes: 234713
+    gpu_tensor_bytes: 213376
+    host_bytes: 1500052224
+    gpu_terms:
+      parameters: 13888
+      gradients: 27776
+      optimiser: 45760
+      buckets: 6912
+      activations: 119040
+      headroom: 21337
+      context: 0
+    host_terms:
+      parameters: 0
+      gradients: 0
+      optimiser: 0
+      buckets: 9216
+      loader: 43008
+      processes: 1500000000
+  deepspeed:
+    bf16:
+      enabled: false
+      check_grad_overflow: true
+    fp16:
+      initial_scale_power: 16
+      hysteresis: 1
+      loss_scale: 0
+      loss_scale_window: 1000
+      enabled: false
+      auto_cast: false
+    data_types:
+      grad_accum_dtype: fp32
+    communication_data_type: fp32
+    zero_optimization:
+      stage: 2
+      reduce_bucket_size: 864
+      reduce_scatter: false
+      overlap_comm: false
+      contiguous_gradients: true
+    train_micro_batch_size_per_gpu: 1
+    gradient_accumulation_steps: 1
+    gradient_clipping: 0.0
+    zero_force_ds_cpu_optimizer: false
