@@ -42,7 +42,8 @@ def import_deepspeed(device: torch.device, verbose: bool = False) -> ModuleType:
         handler.setLevel(logging.NOTSET)
     if not verbose:  # about DeepSpeed's use of torch, at every collective
         warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # else compiled on first use
+    # Merely reading this runs compilers and a CPU probe that hangs on some virtual machines; then it builds an op.
+    deepspeed.ops.__compatible_ops__ = {}
     if device.type == "cpu":  # it asks for fast fp16 kernels; torch's plain ones are right everywhere
         deepspeed.get_accelerator().is_fp16_supported = lambda: True
     deepspeed.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False, verbose=verbose)
