@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from dsvideo.architecture import Architecture
 from dsvideo.models.block import Block
 from dsvideo.models.encoder import Trunk
-from dsvideo.models.linear import EPS, Linear
+from dsvideo.models.linear import Linear
+from dsvideo.models.norm import LayerNorm
 from dsvideo.models.tokens import Positions, cut
 from dsvideo.recompute import TARGET_CLIPS
 
@@ -17,7 +18,7 @@ from dsvideo.recompute import TARGET_CLIPS
 class Encoder(Trunk):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
-        self.norm = nn.LayerNorm(architecture.encoder_embed_dim, eps=EPS)
+        self.norm = LayerNorm(architecture.encoder_embed_dim)
 
     def forward(self, clips: Tensor, visible: Tensor | None = None) -> Tensor:
         return self.norm(self.encode(clips, visible))
@@ -30,7 +31,7 @@ class Decoder(nn.Module):
         self.blocks = nn.ModuleList(
             Block(width, heads, architecture.mlp_width(width)) for _ in range(architecture.decoder_depth)
         )
-        self.norm = nn.LayerNorm(width, eps=EPS)
+        self.norm = LayerNorm(width)
         self.head = Linear(width, architecture.token_values)
 
     def forward(self, x: Tensor, scored: int) -> Tensor:

@@ -6,7 +6,8 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from dsvideo.models.linear import EPS, Linear, gelu_linear, linear, norm_linear
+from dsvideo.models.linear import Linear, gelu_linear, linear, norm_linear
+from dsvideo.models.norm import LayerNorm
 from dsvideo.recompute import Recompute, chunk_clips
 
 
@@ -44,9 +45,9 @@ class Block(nn.Module):
 
     def __init__(self, width: int, heads: int, hidden: int) -> None:
         super().__init__()
-        self.norm1 = nn.LayerNorm(width, eps=EPS)
+        self.norm1 = LayerNorm(width)
         self.attn = Attention(width, heads)
-        self.norm2 = nn.LayerNorm(width, eps=EPS)
+        self.norm2 = LayerNorm(width)
         self.mlp = Mlp(width, hidden)
         self.light = self.checkpointed = False
         self.run = Block._run

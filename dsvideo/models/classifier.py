@@ -1,10 +1,11 @@
 """The fine-tuning model."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from dsvideo.architecture import Architecture
 from dsvideo.models.encoder import Trunk
-from dsvideo.models.linear import EPS, Linear
+from dsvideo.models.linear import Linear
+from dsvideo.models.norm import LayerNorm
 
 
 class Classifier(Trunk):
@@ -12,7 +13,7 @@ class Classifier(Trunk):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
-        self.fc_norm = nn.LayerNorm(architecture.encoder_embed_dim, eps=EPS)
+        self.fc_norm = LayerNorm(architecture.encoder_embed_dim)
         self.head = Linear(architecture.encoder_embed_dim, len(architecture.classes))
 
     def features(self, clips: Tensor, paths: Tensor | None = None) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-EPS = 1e-6
+from dsvideo.models.norm import EPS, norm_backward
 
 
 class Linear(nn.Linear):
@@ -68,9 +68,7 @@ class _Linear(torch.autograd.Function):
         grad_x = (rows @ weight.to(grad.dtype)).view(x.shape).to(x.dtype)
         grad_gain = grad_shift = None
         if ctx.before == "norm":
-            grad_x, grad_gain, grad_shift = torch.ops.aten.native_layer_norm_backward(
-                grad_x, x, x.shape[-1:], mean, rstd, gain, shift, [True, True, True]
-            )
+            grad_x, grad_gain, grad_shift = norm_backward(grad_x, x, mean, rstd, gain, shift)
         elif ctx.before == "gelu":
             torch.ops.aten.gelu_backward(grad_x, x, grad_input=grad_x)
         return grad_x, grad_weight, rows.sum(0), None, grad_gain, grad_shift

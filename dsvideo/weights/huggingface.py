@@ -12,7 +12,7 @@ import torch
 from dsvideo.architecture import Architecture
 from dsvideo.errors import UserError
 from dsvideo.files import write_text
-from dsvideo.models.linear import EPS
+from dsvideo.models.norm import EPS
 from dsvideo.models.tokens import MEAN, STD
 from dsvideo.weights.native import read_metadata, write_tensors
 from dsvideo.weights.stored import Lazy, Stored, is_safetensors, open_safetensors, read_pickled, tensors_in

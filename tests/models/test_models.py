@@ -9,6 +9,8 @@ from dsvideo.models import build_model, parameter_shapes
 from dsvideo.models.autoencoder import targets
 from dsvideo.models.block import configure_blocks
 from dsvideo.models.initial import initial_value
+from dsvideo.models.linear import norm_linear
+from dsvideo.models.norm import LayerNorm
 from dsvideo.models.tokens import Positions
 from tests.train.engines import flat, random_data
 from tests.train.plain import plain_model, sinusoids
@@ -47,6 +49,18 @@ def test_the_planner_counts_what_is_built(size, classes):
     assert (
         sum(torch.Size(shape).numel() for shape in parameter_shapes(architecture).values()) == architecture.parameters
     )
+
+
+@pytest.mark.parametrize("light", [False, True])
+def test_a_norms_gradients_are_summed_in_fp32(light):
+    def found(dtype):
+        norm, generator = LayerNorm(16).to(dtype), torch.Generator().manual_seed(0)
+        x, weight, bias = (torch.randn(shape, generator=generator).to(dtype) for shape in ((8192, 16), (4, 16), 4))
+        norm_linear(x, norm, weight, bias, light).float().square().mean().backward()
+        return torch.cat([norm.weight.grad, norm.bias.grad]).float()
+
+    exact = found(torch.float32)
+    assert (found(torch.bfloat16) - exact).norm() < 0.01 * exact.norm()
 
 
 def test_giants_mlp_widths():
