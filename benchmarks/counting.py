@@ -1,6 +1,7 @@
 """Counting live tensor bytes and operations, which needs no GPU."""
 
 import gc
+import time
 import weakref
 
 import torch
@@ -16,6 +17,7 @@ class Counter(TorchDispatchMode):
         super().__init__()
         self.limit, self.live, self.peak = limit, 0, 0
         self.unseen = int  # gives the bytes that a GPU would hold now and that no storage shows
+        self.patience = 0  # seconds for gloo's threads to let go of a finished collective's tensors
         self._known = {}
 
     def ignore(self, tensors):
@@ -25,6 +27,8 @@ class Counter(TorchDispatchMode):
     def count(self, tensors):
         for tensor in tensors:
             self._add(tensor, tensor.untyped_storage().nbytes())
+        if self.patience and self.live + self.unseen() > self.peak:
+            time.sleep(self.patience)
         self.peak = max(self.peak, self.live + self.unseen())
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):

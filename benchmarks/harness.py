@@ -82,7 +82,8 @@ def activation_peak(plan, clips, shape=None, fake=True):
 
     def step(counter):
         with without_weights(model, counter):
-            task.losses(model, {key: torch.cat([value] * clips) for key, value in real.items()}).sum().backward()
+            batch = {key: torch.cat([value] * clips) for key, value in real.items()}
+            task.losses(model, batch).sum().backward()
 
     if fake:
         return fake_peak(step)
@@ -99,6 +100,7 @@ def counted_memory(plan, world, folder):
     outcomes = [run_update(engine, plan, batches[0])]  # buffers appear, and ZeRO-3 learns what to prefetch
     host = host_tensors(engine, plan.layout)
     counter = Counter()
+    counter.patience = 0.001 * (world.size > 1)
     counter.ignore(before + host)
     counter.count(all_tensors())
     if plan.layout.offload_param and world.size == 1:  # a copy to the GPU is an alias on a CPU

@@ -114,31 +114,34 @@ def _working(load: Workload, layout: Layout, ranks: int, parts: list[Part]) -> f
     else:
         bucket, reducing = 4 * layout.bucket, 2 * 4 * moving * layout.scatter
 
-    resting, gathered = _gathered(load, layout, ranks)
+    resting, gathered, landing = _gathered(load, layout, ranks)
     # The optimiser step flattens a group's gradient; saving and loading hold two tensors at most.
     peak = parts[0].after + (bucket + resting) * (stage == 3) + 4 * group + 8 * largest
     peak = max(peak, parts[0].after + bucket + reducing + gathered)  # the last reduction
     passed = 0
     for part in reversed(parts):
         passed += part.parameters
-        alive = part.during
+        alive = part.during + landing
         if stage > 1 and passed > layout.bucket:  # stage 2 reduces in the middle of a block, stage 3 after it
             alive = max(alive, reducing + (part.during if stage == 2 else part.after))
         peak = max(peak, alive + bucket + gathered + element * min(part.parameters, trained))  # and its gradients
     return peak
 
 
-def _gathered(load: Workload, layout: Layout, ranks: int) -> tuple[float, float]:
-    """Bytes of weights that ZeRO-3 keeps gathered between updates, and at most."""
+def _gathered(load: Workload, layout: Layout, ranks: int) -> tuple[float, float, float]:
+    """Bytes of weights that ZeRO-3 keeps gathered between updates, at most, and on top while a block arrives."""
     if layout.stage < 3 or (ranks == 1 and not layout.offload_param):  # a lone rank's shards are the weights
-        return 0, 0
+        return 0, 0, 0
     a = load.architecture
     small = 13 * a.encoder_embed_dim * len(load.blocks)  # biases and norms
     resting = a.parameters if layout.persistent >= a.encoder_embed_dim**2 else small
     arriving = min(a.parameters, largest_block(a) + min(layout.live, layout.prefetch))
-    # Prefetching stops within a tensor of its limit. An all-gather lands in a buffer and is copied out.
+    # Prefetching stops within a tensor of its limit.
     most = min(a.parameters, resting + layout.reuse + arriving + _largest_tensor(load))
-    return layout.element * resting, layout.element * (most + arriving * (ranks > 1 and not load.frozen))
+    # An all-gather lands in a buffer, which lives until its block's turn comes.
+    buffers = arriving * (ranks > 1 and not load.frozen)
+    waiting = min(buffers, max(0, layout.live - largest_block(a)))
+    return layout.element * resting, layout.element * (most + waiting), layout.element * (buffers - waiting)
 
 
 def _whole_gradients(load: Workload, layout: Layout, ranks: int) -> float:

@@ -97,7 +97,7 @@ def test_a_set_with_nothing_readable(tmp_path, capsys):
 
 def test_the_recipe_gives_the_global_batch(data, capsys):
     assert main(["check", str(data / "val"), "--recipe", "demo", "--num_workers", "0", "--json"]) == 0
-    expected = load_settings(task="pretrain", recipe="demo").recipe.global_batch
+    expected = load_settings("pretrain", "demo").recipe.global_batch
     assert json.loads(capsys.readouterr().out)["global_batch"] == expected
 
 

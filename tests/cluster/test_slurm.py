@@ -69,7 +69,8 @@ class Slurm:
 
     def hurry(self, job):
         """A requeued job would wait for two minutes."""
-        self.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+        # Not at once: a node refuses a job that starts in the second in which its last part was revoked.
+        self.run("scontrol", "update", f"JobId={job}", "StartTime=now+3")
         wait_for(lambda: self.facts(job)["JobState"] != "PENDING", pause=0.5)
 
 

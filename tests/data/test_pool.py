@@ -118,7 +118,7 @@ def test_a_hung_worker_dies_with_its_parent_and_never_imports_main(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
         f"import sys; sys.path[:] = {sys.path}; print('main', file=sys.stderr)\n"
-        "from dsvideo.data.pool import Path, Pool\nfrom tests.data import jobs\n"
+        "from pathlib import Path\nfrom dsvideo.data.pool import Pool\nfrom tests.data import jobs\n"
         "Pool(1).submit(jobs.hang, Path(sys.argv[1])).result()"
     )
     with subprocess.Popen([sys.executable, script, tmp_path / "log"], stderr=subprocess.PIPE) as parent:

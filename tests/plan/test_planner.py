@@ -117,5 +117,5 @@ def test_a_timed_trial_replaces_the_assumed_rate(dsvideo, monkeypatch):
 
 def test_planning_imports_nothing_heavy():
     code = "import sys, dsvideo.cli; dsvideo.cli.main(['plan', '--gpu_memory', '12GB']); print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1].split()
     assert "dsvideo.plan.planner" in modules and not {"torch", "numpy", "deepspeed"} & set(modules)

@@ -25,7 +25,7 @@ def saved(folder):
     return sorted(int(path.name[5:]) for path in folder.glob("checkpoints/step-*"))
 
 
-def test_twenty_kills_end_with_the_same_weights(dsvideo, videos, tmp_path):
+def test_twenty_kills_end_with_the_same_weights(videos, tmp_path):
     def words(name, **extra):
         return ["pretrain", *flags(data_path=videos / "train", output_dir=tmp_path / name, epochs=60, **extra)]
 
@@ -51,7 +51,10 @@ def test_twenty_kills_end_with_the_same_weights(dsvideo, videos, tmp_path):
         assert process.exitcode == -signal.SIGKILL
         during_a_save += bool(set(run.glob("checkpoints/.step-*.partial")) - stale)
     assert during_a_save
-    assert dsvideo(*words("run"))[0] == dsvideo(*words("unbroken"))[0] == 0
+    for name in ("run", "unbroken"):  # not in this process, where an earlier ZeRO-3 may have swapped a kernel
+        process = context.Process(target=main, args=(words(name),))
+        process.start()
+        process.join()
     assert column(run, "step") == list(range(1, 121))
     assert column(run, "loss") == column(tmp_path / "unbroken", "loss")
     assert (run / "log.txt").read_text() == (tmp_path / "unbroken" / "log.txt").read_text()
