@@ -96,7 +96,7 @@ def _claim(folder: Path, sources: list[Path], short_side_size: int) -> None:
     for source in sources:
         if folder.is_relative_to(source):
             raise UserError(f"{folder} lies inside the data, {source}. Choose an --output_dir outside it.")
-    settings = {"format": FORMAT, "data": list(map(str, sources)), "short_side_size": short_side_size}
+    settings = {"format_version": FORMAT, "data": list(map(str, sources)), "short_side_size": short_side_size}
     if (folder / SETTINGS).exists():
         try:
             earlier = dict(json.loads((folder / SETTINGS).read_bytes()))

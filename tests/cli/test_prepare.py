@@ -119,9 +119,9 @@ def test_other_settings_are_refused(data, out, capsys):
     assert prepare(data / "val", "--output_dir", out) == 2
     assert "prepared with data" in capsys.readouterr().err
     assert snapshot(out) == before
-    (out / "prepared.json").write_text(json.dumps({"format": 2}))
+    (out / "prepared.json").write_text(json.dumps({"format_version": 2}))
     assert prepare(data, "--output_dir", out) == 2
-    assert "format 2, not 1" in capsys.readouterr().err
+    assert "format_version 2, not 1" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

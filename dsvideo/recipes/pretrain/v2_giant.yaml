@@ -1,4 +1,4 @@
-# VideoMAE V2 ViT-Giant, as published.
+# VideoMAE V2 ViT-Giant: the published batch, rate and clipping, with the epochs of V2 ViT-Large.
 model: giant
 global_batch: 2048
 num_sample: 4
