@@ -1,7 +1,9 @@
 """The `dsvideo` command: one module per subcommand, each with a `main(argv) -> int`."""
 
 import importlib
+import os
 import re
+import select
 import sys
 import time
 from collections.abc import Sequence
@@ -26,6 +28,20 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     # The deepspeed launcher puts --local_rank before the command. LOCAL_RANK says the same.
     words = [w for w in (sys.argv[1:] if argv is None else argv) if not re.fullmatch(r"--local.rank=\d+", w)]
+    try:
+        status = _run(words)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        output = select.poll()
+        output.register(sys.stdout, select.POLLERR)
+        if not output.poll(0):
+            raise  # some other pipe
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # `| head` has seen enough
+        return 141
+    return status
+
+
+def _run(words: list[str]) -> int:
     if not words or words[0] in ("-h", "--help"):
         print("usage: dsvideo COMMAND [--help]\n")
         print("\n".join(f"  {name:<12} {text}" for name, text in COMMANDS.items()))

@@ -1,8 +1,10 @@
 """The commands as people type them."""
 
 import json
+import os
 import shlex
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -148,3 +150,14 @@ def test_compiled_blocks_give_the_same_run(dsvideo, videos, tmp_path):
         assert dsvideo("pretrain", *words)[0] == 0
         assert_same_run(tmp_path / file, tmp_path / "eager")
     assert counters["stats"]["unique_graphs"] and not counters["graph_break"]
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize("words", [["--help"], ["plan", "--gpu_memory", "12GB"]], ids=["help", "plan"])
+def test_a_reader_that_leaves_early_gets_no_traceback(words, unbuffered):
+    reader, writer = os.pipe()
+    os.close(reader)
+    env = environment(PYTHONUNBUFFERED=unbuffered)
+    done = subprocess.run([sys.executable, "-m", "dsvideo", *words], stdout=writer, stderr=subprocess.PIPE, env=env)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
