@@ -7,18 +7,37 @@ Runs on the CPU, and needs 21 GB of memory and 9 GB of temporary disk space.
 
 import os
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
 from benchmarks.harness import counted_memory, plan_for
+from dsvideo.host import cpu_has_bf16
 from dsvideo.train.hardware import peak_memory
 from dsvideo.train.world import join
 from dsvideo.units import show_bytes
 
 
+class WideProducts(TorchDispatchMode):
+    """Multiplies bf16 in fp32 and rounds the result. Without bf16 instructions torch takes hours otherwise."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        name = func.overloadpacket.__name__
+        if name not in ("mm", "addmm") and "attention" not in name:
+            return func(*args, **(kwargs or {}))
+        result = func(*(arg.float() if isinstance(arg, torch.Tensor) else arg for arg in args), **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            return result.bfloat16()
+        return tuple(t.bfloat16() if t.dim() == 4 else t for t in result)  # attention's log-sums are fp32
+
+
 def main():
     os.environ["DS_ACCELERATOR"] = "cpu"
     plan = plan_for("k400_huge", gpu_memory=12 * 10**9, deepspeed_config="zero2_offload", global_batch=4, batch_size=2)
-    with join() as world, tempfile.TemporaryDirectory() as folder:
+    products = nullcontext() if cpu_has_bf16() else WideProducts()
+    with join() as world, tempfile.TemporaryDirectory() as folder, products:
         counted = counted_memory(plan, world, Path(folder))
     memory = plan.memory
     states = sum(memory.host[term] for term in ("parameters", "gradients", "optimiser"))
