@@ -8,16 +8,21 @@ DATA has train and val folders. The held-out loss is always at full shape, with 
 import argparse
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
-from statistics import fmean
+
+import torch
 
 from benchmarks.harness import plan_for
 from benchmarks.small_runs import prepared, quietly
 from dsvideo import pretrain
 from dsvideo.data.index import read_index
 
-SEEDS, EPOCHS = (0, 1), 40
-MODEL = {"num_frames": 16, "input_size": 48, "mask_ratio": 0.75, "decoder_depth": 2, "global_batch": 8, "lr": 0.04}
+SEEDS, EPOCHS = (0, 1), 240
+# With larger patches, a higher mask ratio or a shorter run, no recipe gets clearly below predicting zero.
+MODEL = {"patch_size": 4, "input_size": 24, "mask_ratio": 0.5, "decoder_depth": 2, "global_batch": 8, "lr": 0.04}
 RECIPES = {
     "published": {},
     "dual masking": {"decoder_mask_ratio": 0.5},
@@ -26,48 +31,52 @@ RECIPES = {
 }
 
 
-def flops_and_clips(plan):
-    loads = {plan.load(shape): updates for shape, updates in plan.schedule.shapes().items()}
-    return sum(n * load.clips * load.flops() for load, n in loads.items()), sum(
-        n * load.clips for load, n in loads.items()
-    )
+def flops_and_clips(videos, flags, epochs):
+    plan = plan_for("demo", videos=videos, deepspeed_config="zero2", **MODEL | flags, epochs=epochs)
+    clips = {plan.load(shape): n * plan.load(shape).clips for shape, n in plan.schedule.shapes().items()}
+    return sum(n * load.flops() for load, n in clips.items()), sum(clips.values())
+
+
+def equal_epochs(videos, flags):
+    """As many as cost the operations of the published recipe."""
+    budget, epochs = flops_and_clips(videos, {}, EPOCHS)[0], EPOCHS
+    for _ in range(3):  # multigrid's cost is only roughly linear in its epochs
+        epochs = round(epochs * budget / flops_and_clips(videos, flags, epochs)[0])
+    return epochs
+
+
+def train_all(data, epochs, seed):
+    """Each recipe's last row of metrics, with the CPU time of its run."""
+    torch.set_num_threads(1)
+    rows = {}
+    for recipe, flags in RECIPES.items():
+        settings = MODEL | flags | {"epochs": epochs[recipe], "warmup_epochs": epochs[recipe] // 10, "seed": seed}
+        began, run = time.process_time(), data.with_name(f"{recipe} {seed}")
+        last = quietly(pretrain, **settings, data_path=data, val_path=data, val_freq=10**6, output_dir=run)[-1]
+        rows[recipe] = last | {"cpu": time.process_time() - began}
+    return rows
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        data = prepared(parser.parse_args().data, folder / "videos", 64)
+    with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(len(SEEDS), get_context("spawn")) as pool:
+        data = prepared(parser.parse_args().data, Path(name, "videos"), 32)
         videos = len(read_index([str(data)], split="train"))
-
-        def cost(flags, epochs):
-            return flops_and_clips(
-                plan_for("demo", videos=videos, deepspeed_config="zero2", **MODEL | flags, epochs=epochs)
-            )
-
-        budget, rows = cost({}, EPOCHS)[0], {}
-        for recipe, flags in RECIPES.items():
-            epochs = round(100 * budget / cost(flags, 100)[0])
-            rows[recipe] = {"epochs": epochs, "cost": cost(flags, epochs), "losses": [], "seconds": []}
-        for seed in SEEDS:
-            for recipe, row in rows.items():
-                settings = MODEL | RECIPES[recipe] | {"epochs": row["epochs"], "warmup_epochs": row["epochs"] // 10}
-                began, run = time.process_time(), folder / f"{recipe} {seed}"
-                last = quietly(
-                    pretrain, **settings, data_path=data, val_path=data, val_freq=10**6, seed=seed, output_dir=run
-                )[-1]
-                row["seconds"].append(time.process_time() - began)
-                row["losses"].append(last["val_loss"])
+        epochs = {recipe: equal_epochs(videos, flags) for recipe, flags in RECIPES.items()}
+        runs = list(pool.map(partial(train_all, data, epochs), SEEDS))
+    last = runs[0]["published"]
     print(f"{videos} videos; on the {last['val_videos']} held out, predicting zero gives {last['val_zero_loss']:.3f}\n")
     print("| | epochs | samples | operations in all | per sample | CPU time per sample | held-out loss by seed |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    first = rows["published"]
-    for recipe, row in rows.items():
-        flops, clips = (ours / theirs for ours, theirs in zip(row["cost"], first["cost"], strict=True))
-        seconds = fmean(row["seconds"]) / fmean(first["seconds"])
-        losses = ", ".join(f"{loss:.3f}" for loss in row["losses"])
-        cells = f"{row['epochs']} | {row['cost'][1]:,} | {flops:.2f} | {flops / clips:.2f} | {seconds / clips:.2f}"
+    costs = {
+        recipe: (*flops_and_clips(videos, flags, epochs[recipe]), sum(run[recipe]["cpu"] for run in runs))
+        for recipe, flags in RECIPES.items()
+    }
+    for recipe, cost in costs.items():
+        flops, clips, seconds = (ours / theirs for ours, theirs in zip(cost, costs["published"], strict=True))
+        losses = ", ".join(f"{run[recipe]['val_loss']:.3f}" for run in runs)
+        cells = f"{epochs[recipe]} | {cost[1]:,} | {flops:.2f} | {flops / clips:.2f} | {seconds / clips:.2f}"
         print(f"| {recipe} | {cells} | {losses} |")
 
 
