@@ -20,9 +20,9 @@ from benchmarks.small_runs import prepared, quietly
 from dsvideo import pretrain
 from dsvideo.data.index import read_index
 
-SEEDS, EPOCHS = (0, 1), 240
-# With larger patches, a higher mask ratio or a shorter run, no recipe gets clearly below predicting zero.
-MODEL = {"patch_size": 4, "input_size": 24, "mask_ratio": 0.5, "decoder_depth": 2, "global_batch": 8, "lr": 0.04}
+SEEDS, EPOCHS = (0, 1), 300
+# With larger patches or a much shorter run, a model this small stays at the loss of predicting zero.
+MODEL = {"patch_size": 4, "input_size": 24, "mask_ratio": 0.75, "decoder_depth": 2, "global_batch": 8, "lr": 0.04}
 RECIPES = {
     "published": {},
     "dual masking": {"decoder_mask_ratio": 0.5},

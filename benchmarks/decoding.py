@@ -73,6 +73,7 @@ def compare(path: Path, folder: Path, clips: int) -> None:
         "dsvideo": partial(pretrain_clips, video, SPEC),
         "dsvideo, decord": partial(pretrain_clips, video, replace(SPEC, decoder="decord")),
         "dsvideo, prepared": partial(pretrain_clips, Video(str(copy)), SPEC),
+        "dsvideo, 4 samples": partial(pretrain_clips, video, SPEC, repeats=4),
     }
     theirs = ways["original"]((0,)).numpy().T * STD + MEAN
     errors = {name: np.abs(way((0,))[0].T - theirs).mean() for name, way in list(ways.items())[1:]}
@@ -80,8 +81,8 @@ def compare(path: Path, folder: Path, clips: int) -> None:
     for seed in range(clips):
         for name, way in ways.items():  # interleaved, so that other load weighs on all alike
             start = time.process_time()
-            way((seed,))
-            seconds[name] += time.process_time() - start
+            made = way((seed,))
+            seconds[name] += (time.process_time() - start) / (len(made) if made.ndim == 5 else 1)
     sizes = f"{path.stat().st_size // 1000} -> {copy.stat().st_size // 1000} kB"
     print(f"\n{path.name}: {info.width} x {info.height}, {info.frames} frames")
     print(f"prepare: {encoding:.1f} CPU-s, {sizes}")

@@ -37,20 +37,9 @@ class Loop:
         stop: Stop,
         world: World,
     ) -> None:
-        self.plan, self.options, self.engine, self.samples, self.held_out = (
-            plan,
-            options,
-            engine,
-            samples,
-            held_out,
-        )
-        self.pool, self.recorder, self.stop, self.world, self.console = (
-            pool,
-            recorder,
-            stop,
-            world,
-            recorder.console,
-        )
+        self.plan, self.options, self.engine = plan, options, engine
+        self.samples, self.held_out, self.pool = samples, held_out, pool
+        self.recorder, self.console, self.stop, self.world = recorder, recorder.console, stop, world
         self.health = Health(plan, options.max_unreadable, self.console)
         self.ahead = loader_clips(max(plan.split(shape).batch_size for shape in plan.limits), plan.machine.workers)
 

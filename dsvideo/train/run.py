@@ -89,10 +89,8 @@ class Run:
                 stop.deadline = self.launcher.started + options.time_limit - checkpoint_bytes / _SAVE_RATE
 
             pool = stack.enter_context(Pool(machine.workers))
-            task, samples = (
-                make_task(recipe, architecture),
-                TrainingSamples(recipe, architecture, options, data.train),
-            )
+            task = make_task(recipe, architecture)
+            samples = TrainingSamples(recipe, architecture, options, data.train)
             if world.device.type == "cuda":
                 plan = confirm(plan, world)
                 torch.cuda.reset_peak_memory_stats()
@@ -135,9 +133,8 @@ class Run:
     def _open_folder(self, stack: ExitStack) -> dict[str, Any] | None:
         def first() -> tuple[dict[str, Any] | None, bool]:
             stack.enter_context(folder.claim(self.folder, self.console))
-            return folder.find_start(self.folder, self.settings.options.resume, self.console), folder.holds_a_run(
-                self.folder
-            )
+            start = folder.find_start(self.folder, self.settings.options.resume, self.console)
+            return start, folder.holds_a_run(self.folder)
 
         start, seen = self.world.from_first(first)
         with self.world.together():
