@@ -44,10 +44,8 @@ def ours(world, size, **flags):
 
 def peer(world, size, under_deepspeed):
     plan = plan_for("k400_base")
-    model, batch = (
-        peer_model(plan.architecture).to(world.device),
-        peer_batch(noise_batch(plan, size, world.device)),
-    )
+    model = peer_model(plan.architecture).to(world.device)
+    batch = peer_batch(noise_batch(plan, size, world.device))
     adam = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     if under_deepspeed:  # with the same care as dsvideo takes: fp32 sums, no clipping, buckets of its size
         config = {
@@ -143,10 +141,8 @@ def main():
         print("| | clips/s | against the first row | peak tensors | GFLOP a clip | share of that rate |")
         print("|---|--:|--:|--:|--:|--:|")
         for name, row in rows.items():
-            flops, speed = (
-                rows[name.removesuffix(", compiled")]["flops"],
-                size * ACCUMULATION / median(row["seconds"]),
-            )
+            flops = rows[name.removesuffix(", compiled")]["flops"]
+            speed = size * ACCUMULATION / median(row["seconds"])
             ratios = sorted(a / b for a, b in zip(rows[PEER]["seconds"], row["seconds"], strict=True))
             peak = "" if "compiled" in name else f"{row['peak'] / 1e9:.2f} GB"
             print(

@@ -95,10 +95,8 @@ class TrainingSamples:
 
     def _mask(self, part: Slice, position: int, repeat: int) -> Sample:
         assert isinstance(self.recipe, PretrainRecipe)
-        rng, grid = (
-            random(self.recipe.seed, Stream.MASK, position, repeat),
-            self.architecture.grid_of(part.frames, part.side),
-        )
+        rng = random(self.recipe.seed, Stream.MASK, position, repeat)
+        grid = self.architecture.grid_of(part.frames, part.side)
         return tube_mask(rng, grid, self.recipe.mask_ratio, self.recipe.decoder_mask_ratio)._asdict()
 
     def _drops(self, recipe: FinetuneRecipe, position: int, repeat: int) -> Sample:
