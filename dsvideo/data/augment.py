@@ -1,8 +1,14 @@
 """Crops and augmentations of uint8 frames, as published for VideoMAE."""
 
+import importlib.util
 import math
 import random
 import threading
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 import av
@@ -85,12 +91,23 @@ def erase(clip: np.ndarray, rng: np.random.Generator) -> None:
         area[:] = (rng.standard_normal(area.shape, np.float32) * STD + MEAN).round().clip(0, 255)
 
 
+@cache
+def _timm_augmentations() -> ModuleType:
+    """The one file of timm that is needed. Its package imports torch, which costs each worker 0.5 GB."""
+    package = importlib.util.find_spec("timm")
+    if package and package.origin:
+        spec = PathFinder.find_spec("auto_augment", [str(Path(package.origin).with_name("data"))])
+        if spec and spec.loader:
+            with suppress(ImportError):  # a later timm's file may not stand alone
+                spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+                return module
+    return importlib.import_module("timm.data.auto_augment")
+
+
 def rand_augment(frames: np.ndarray, config: str, rng: np.random.Generator) -> list[np.ndarray]:
     """timm's RandAugment, with the same operations on each of (T, H, W, 3) frames."""
-    from timm.data.auto_augment import rand_augment_transform
-
     try:
-        transform = rand_augment_transform(config, {"interpolation": Image.Resampling.BICUBIC})
+        transform = _timm_augmentations().rand_augment_transform(config, {"interpolation": Image.Resampling.BICUBIC})
     except (AssertionError, ValueError):
         raise UserError(f"--aa {config} is not a RandAugment setting such as rand-m7-n4-mstd0.5-inc1.") from None
     seed, results = int(rng.integers(2**32)), []

@@ -29,5 +29,11 @@ def plod(seconds):
     return "done"
 
 
+def peak_private_bytes():
+    """Without mapped libraries, which all workers share."""
+    lines = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+    return (int(lines["VmHWM"].split()[0]) - int(lines["RssFile"].split()[0])) * 1024
+
+
 def raise_unpicklable():
     raise ValueError(lambda: None)

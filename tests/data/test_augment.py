@@ -64,7 +64,6 @@ def test_erasing_fills_one_box_with_fresh_normal_noise():
 
 def test_rand_augment_treats_frames_alike_and_leaves_global_state_alone():
     frames = rng(0).integers(256, size=(1, 32, 32, 3), dtype=np.uint8).repeat(3, axis=0)
-    rand_augment(frames, AA, rng(0))  # imports timm
     before = random.getstate(), np.random.get_state()[1].tolist()
     results = np.array([rand_augment(frames, AA, rng(seed)) for seed in range(10)])
     assert (random.getstate(), np.random.get_state()[1].tolist()) == before

@@ -11,12 +11,13 @@ import numpy as np
 import psutil
 import pytest
 
-from dsvideo.data.clips import ClipSpec, pretrain_clips
+from dsvideo.data.clips import ClipSpec, finetune_clips, pretrain_clips, view_clips
 from dsvideo.data.decode import probe
 from dsvideo.data.pool import Pool, WorkerLost
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo
 from dsvideo.host import available_cores
+from dsvideo.plan.memory import WORKER
 from tests.data import jobs
 from tests.data.films import write
 
@@ -158,3 +159,13 @@ def test_cores_are_capped_by_the_quota(tmp_path, monkeypatch, cgroup, files, cor
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert available_cores(tmp_path / "cgroup", tmp_path) == cores
+
+
+def test_a_worker_takes_no_more_memory_than_the_plan_gives_it(tmp_path):
+    video = Video(str(write(tmp_path / "a.mp4", 16, size=(1280, 720), options={"preset": "ultrafast"})))
+    spec = ClipSpec(16, 1, 224, aa="rand-m7-n4-mstd0.5-inc1", reprob=1)
+    with Pool(1) as pool:
+        for cut in (pretrain_clips, finetune_clips):
+            pool.submit(cut, video, spec, (0,)).result()
+        pool.submit(view_clips, video, spec).result()
+        assert pool.submit(jobs.peak_private_bytes).result() <= WORKER
