@@ -74,4 +74,7 @@ def _train(task: Literal["pretrain", "finetune"], recipe: _Path | None, flags: d
     from dsvideo.settings import training_settings
     from dsvideo.train.run import train
 
-    return train(training_settings(task, recipe, **flags))
+    run = train(training_settings(task, recipe, **flags))
+    if not run.finished:  # the script must not go on with half-trained weights after it was told to stop
+        raise SystemExit(0)
+    return run.folder

@@ -40,10 +40,12 @@ from dsvideo.weights.load import Weights, match, open_weights
 _SAVE_RATE = 100e6  # bytes a second that a slow network disk takes
 
 
-def train(settings: Settings, launcher: Launcher | None = None) -> Path:
-    """Start or continue a run, on whatever ranks a launcher has started. Returns its folder."""
+def train(settings: Settings, launcher: Launcher | None = None) -> "Run":
+    """Start or continue a run, on whatever ranks a launcher has started, until it is finished or stopped."""
     with join(settings.options.startup_timeout) as world:
-        return Run(settings, world, launcher or Launcher()).train()
+        run = Run(settings, world, launcher or Launcher())
+        run.train()
+    return run
 
 
 class Run:

@@ -14,9 +14,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from dsvideo import pretrain
 from dsvideo.cli import main
 from tests.ranks import environment
-from tests.train.runs import column, flags, launcher, metrics, start_ranks, wait_for
+from tests.train.runs import TINY, column, flags, launcher, metrics, start_ranks, wait_for
 
 ENDLESS = {"epochs": 100_000}
 
@@ -160,4 +161,11 @@ def test_the_time_limit_saves_and_stops(dsvideo, videos, tmp_path):
     words = flags(data_path=videos / "train", output_dir=tmp_path, time_limit="3s", **ENDLESS)
     status, said = dsvideo("pretrain", *words)
     assert status == 0 and "(the time limit)" in said
+    assert saved(tmp_path) == column(tmp_path, "step")[-1:]
+
+
+def test_a_stopped_run_ends_the_script_that_called_it(videos, tmp_path):
+    with pytest.raises(SystemExit) as ended:
+        pretrain(**TINY | ENDLESS, data_path=videos / "train", output_dir=tmp_path, time_limit="3s")
+    assert ended.value.code == 0
     assert saved(tmp_path) == column(tmp_path, "step")[-1:]
