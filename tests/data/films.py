@@ -1,5 +1,6 @@
 """Video files whose frames show their own numbers, so that tests need no second decoder to know the truth."""
 
+import os
 from fractions import Fraction
 
 import av
@@ -34,11 +35,14 @@ def add_video(file, codec="libx264", size=(WIDTH, HEIGHT), pix_fmt="yuv420p", op
 
 
 def encode(file, stream, images, times=None):
+    scheduling = os.sched_getscheduler(0), os.sched_getparam(0)
     for index, image in enumerate(images):
         frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")
         frame.pts, frame.time_base = times[index] if times else index, Fraction(1, 25)
         file.mux(stream.encode(frame))
     file.mux(stream.encode())
+    # As root, SVT-AV1 makes its caller real-time. Later tests' ranks would inherit that, and starve each other.
+    os.sched_setscheduler(0, *scheduling)
 
 
 def write(path, frames=40, *, first=0, size=(), images=None, times=None, muxer=None, setup=None, **video):

@@ -379,3 +379,9 @@ def test_real_files_match_a_plain_sequential_decode(shared):
         truth = [np.rot90(f.to_ndarray(format="rgb24", width=width), f.rotation // 90) for f in every[-61::4]]
         for decoder in DECODERS[1:]:
             assert np.array_equal(read_frames(video, lambda n: range(n)[-61::4], decoder), truth), path
+
+
+def test_writing_av1_leaves_the_scheduling_of_later_tests_alone(tmp_path):
+    before = os.sched_getscheduler(0)
+    write(tmp_path / "a.mkv", 4, codec="libsvtav1")
+    assert os.sched_getscheduler(0) == before
