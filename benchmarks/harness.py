@@ -92,6 +92,11 @@ def activation_peak(plan, clips, shape=None, fake=True):
     return counter.peak
 
 
+def planned_host_tensors(plan):
+    """The plan's figure for what `counted_memory` finds on the host."""
+    return sum(plan.memory.host[term] for term in ("parameters", "gradients", "optimiser"))
+
+
 def counted_memory(plan, world, folder):
     """Peak tensor bytes on the would-be GPU by phase, and the bytes on the host, in the real engine."""
     before = all_tensors()

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks.harness import counted_memory, plan_for
+from benchmarks.harness import counted_memory, plan_for, planned_host_tensors
 from dsvideo.host import cpu_has_bf16
 from dsvideo.train.hardware import peak_memory
 from dsvideo.train.world import join
@@ -40,7 +40,7 @@ def main():
     with join() as world, tempfile.TemporaryDirectory() as folder, products:
         counted = counted_memory(plan, world, Path(folder))
     memory = plan.memory
-    states = sum(memory.host[term] for term in ("parameters", "gradients", "optimiser"))
+    states = planned_host_tensors(plan)
     process = memory.gpu_bytes - memory.gpu["context"] + memory.host_bytes - memory.host["loader"]
     rows = {f"GPU tensors, {phase}": (memory.gpu_tensor_bytes, counted[phase]) for phase in ("update", "save", "load")}
     rows |= {"host tensors": (states, counted["host"]), "resident, both together": (process, peak_memory(world.device))}

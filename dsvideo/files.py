@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,3 +47,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def discard_output() -> None:
+    """Let later prints, and the flush at exit, succeed although nobody reads them."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -72,7 +72,7 @@ def load_settings(
             raise UserError(f"Unknown {task} setting {key}{where}.{other or did_you_mean(key, known)}")
     if "model" in flags:  # a size named by flag brings all of its own numbers
         size = _validate(RECIPES[task], {"model": flags["model"]}, flags, path).model
-        if size != _validate(RECIPES[task], {"model": file.get("model", size)}, {}, path).model or "model" not in file:
+        if "model" not in file or size != _validate(RECIPES[task], {"model": file["model"]}, {}, path).model:
             file = {key: value for key, value in file.items() if key not in SIZES[size]}
     values = file | flags
     if "warmup_epochs" in flags and "warmup_steps" not in flags:

@@ -1,7 +1,6 @@
 """The `dsvideo` command: one module per subcommand, each with a `main(argv) -> int`."""
 
 import importlib
-import os
 import re
 import select
 import sys
@@ -9,6 +8,7 @@ import time
 from collections.abc import Sequence
 
 from dsvideo.errors import ReportedElsewhere, UserError, did_you_mean
+from dsvideo.files import discard_output
 
 COMMANDS = {
     "pretrain": "pretrain a masked autoencoder",
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         output.register(sys.stdout, select.POLLERR)
         if not output.poll(0):
             raise  # some other pipe
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # `| head` has seen enough
+        discard_output()  # `| head` has seen enough
         return 141
     return status
 

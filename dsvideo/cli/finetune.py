@@ -49,17 +49,12 @@ def main(argv: list[str]) -> int:
     if given["update_freq"] and find_place().rank == 0:
         print("note: --update_freq is ignored. Accumulation follows from --global_batch.")
 
-    from dsvideo.train.run import Run
-    from dsvideo.train.world import join
+    from dsvideo.train.run import train
 
-    with join(settings.options.startup_timeout) as world:
-        run = Run(settings, world, launcher)
-        folder = run.train()
-        if views and run.finished:
-            return _evaluate(
-                str(folder),
-                given | {"output_dir": str(folder / "test"), "data_path": run.settings.options.data_path},
-            )
+    run = train(settings, launcher)
+    if views and run.finished:
+        where = {"output_dir": str(run.folder / "test"), "data_path": run.settings.options.data_path}
+        return _evaluate(str(run.folder), given | where)
     return 0
 
 

@@ -1,11 +1,11 @@
 """What rank 0 says while it trains."""
 
-import os
 import sys
 import time
 from collections.abc import Mapping
 from typing import Any
 
+from dsvideo.files import discard_output
 from dsvideo.units import show_seconds
 
 _TERMINAL_SECONDS, _FILE_SECONDS = 1, 30  # between two signs of life inside an update
@@ -27,7 +27,7 @@ class Console:
             text = text.encode(errors="backslashreplace").decode()
             print(("\r\033[K" if self._terminal else "") + text, end=end, flush=True)
         except OSError:  # the terminal or the pipe is gone, and the run may still have to save
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            discard_output()
 
     def note(self, text: str) -> None:
         self.say(f"note: {text}")

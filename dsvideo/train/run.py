@@ -59,7 +59,7 @@ class Run:
         self.weights: Weights | None = None  # on rank 0
         self.finished = False  # as against stopped
 
-    def train(self) -> Path:
+    def train(self) -> None:
         world, stop = self.world, Stop(self.world, self.launcher)
         with ExitStack() as stack:
             stack.enter_context(stop.listening())
@@ -81,7 +81,7 @@ class Run:
             if start and done >= last:
                 world.from_first(lambda: self._finish(start, len(plan.schedule)))
                 self.finished = True
-                return self.folder
+                return
             checkpoint_bytes = 4 * architecture.parameters + 8 * plan.load().trained_parameters
             with world.together():
                 read = self._starting_weights(architecture, start)
@@ -116,7 +116,6 @@ class Run:
         if stop.error:
             raise (ReportedElsewhere if world.rank else UserError)(stop.error)
         self.finished = not stop.reason
-        return self.folder
 
     def _read_data(self) -> datasets.Datasets:
         options = self.settings.options

@@ -3,7 +3,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import CancelledError
 from contextlib import suppress
 
@@ -20,17 +19,11 @@ from dsvideo.host import available_cores
 from dsvideo.plan.memory import WORKER
 from tests.data import jobs
 from tests.data.films import write
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+from tests.train.runs import wait_for
 
 
 def hung_worker(log):
-    wait_until(lambda: log.exists() and log.read_text())
+    wait_for(lambda: log.exists() and log.read_text(), seconds=60)
     return int(log.read_text())
 
 
@@ -95,7 +88,7 @@ def test_imports_and_steady_progress_are_no_hang(tmp_path, monkeypatch):
 def test_workers_see_no_gpu_and_outlast_a_schedulers_signals():
     before = set(psutil.Process().children())
     with Pool(1) as pool:
-        wait_until(lambda: set(psutil.Process().children()) - before)
+        wait_for(lambda: set(psutil.Process().children()) - before, seconds=60)
         (worker,) = set(psutil.Process().children()) - before
         for _ in ("while it starts", "once it runs"):
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
@@ -127,7 +120,7 @@ def test_a_hung_worker_dies_with_its_parent_and_never_imports_main(tmp_path):
             pid = hung_worker(tmp_path / "log")
         finally:
             parent.kill()
-        wait_until(lambda: is_gone(pid))
+        wait_for(lambda: is_gone(pid), seconds=60)
         assert parent.stderr.read() == b"main\n"
 
 

@@ -40,6 +40,11 @@ def column(folder, key):
     return [row.get(key) for row in metrics(folder)]
 
 
+def saved(folder):
+    """The updates that have a checkpoint, in order."""
+    return sorted(int(path.name[5:]) for path in folder.glob("checkpoints/step-*") if path.name[5:].isdecimal())
+
+
 def assert_same_run(folder, unbroken):
     """Within the tolerances of the reference values."""
     for key in ("step", "epoch", "lr", "clips", "unreadable"):

@@ -17,13 +17,9 @@ from safetensors.torch import load_file
 from dsvideo import pretrain
 from dsvideo.cli import main
 from tests.ranks import environment
-from tests.train.runs import TINY, column, flags, launcher, metrics, start_ranks, wait_for
+from tests.train.runs import TINY, column, flags, launcher, metrics, saved, start_ranks, wait_for
 
 ENDLESS = {"epochs": 100_000}
-
-
-def saved(folder):
-    return sorted(int(path.name[5:]) for path in folder.glob("checkpoints/step-*"))
 
 
 def test_twenty_kills_end_with_the_same_weights(videos, tmp_path):

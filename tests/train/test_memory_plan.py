@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.harness import counted_memory, plan_for
+from benchmarks.harness import counted_memory, plan_for, planned_host_tensors
 from tests.ranks import on_ranks
 
 # Deep and with few tokens, so that model states and buckets make up the peak, as they do for ViT-Huge.
@@ -38,7 +38,7 @@ def count_all(world, folder):
         flags = MODEL | extra | {"deepspeed_config": file, "precision": precision}
         plan = plan_for("demo", task, gpus=world.size, global_batch=2 * world.size * flags["batch_size"], **flags)
         counted = counted_memory(plan, world, Path(folder, str(number)))
-        host = sum(plan.memory.host[term] for term in ("parameters", "gradients", "optimiser"))
+        host = planned_host_tensors(plan)
         rows.append(counted | {"planned_gpu": plan.memory.gpu_tensor_bytes, "planned_host": host})
     return rows
 

@@ -13,7 +13,7 @@ import yaml
 from safetensors.torch import load_file
 
 from dsvideo import load_model
-from tests.train.runs import assert_same_run, column, flags, metrics
+from tests.train.runs import assert_same_run, column, flags, metrics, saved
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -26,10 +26,6 @@ def pretrain(dsvideo, videos, tmp_path):
     return run
 
 
-def steps(folder):
-    return [int(path.name[5:]) for path in sorted((folder / "checkpoints").iterdir()) if path.name[5:].isdecimal()]
-
-
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
 
@@ -40,7 +36,7 @@ def test_the_folder_and_the_screen(pretrain, dsvideo, tmp_path):
     assert status == 0
     assert "1 x 2 x 3" in said and "2 per epoch" in said and said.count("clips/s") == 8
     assert "The global batch is 5, not 2 x 1" in said
-    assert steps(run) == [4, 6, 8]
+    assert saved(run) == [4, 6, 8]
     assert column(run, "step") == list(range(1, 9)) and column(run, "epoch") == [0, 0, 1, 1, 2, 2, 3, 3]
     for row in metrics(run):
         assert row["data_wait"] + row["compute"] + row["communication"] == pytest.approx(1)
@@ -67,7 +63,7 @@ def test_a_runs_config_is_a_recipe(pretrain, dsvideo, tmp_path):
 
 def test_saving_by_the_clock(pretrain, tmp_path):
     pretrain(save_every="0.001s", max_steps=3)
-    assert steps(tmp_path / "run") == [1, 2, 3]
+    assert saved(tmp_path / "run") == [1, 2, 3]
 
 
 def test_changes_are_named_and_refused_unless_asked_for(pretrain, videos, tmp_path):
@@ -189,14 +185,14 @@ def test_a_full_disk_and_a_read_only_one(pretrain, tmp_path):
     try:
         status, said = pretrain("disk", save_steps=1, keep_checkpoints=9)
         assert status == 2 and "will fill up" in said and "No space left" in said
-        saved = steps(disk)
+        whole = saved(disk)
         status, said = pretrain("disk")
         assert status == 2 and "a checkpoint takes" in said and "update 1" not in said
         subprocess.run(["mount", "-o", "remount,ro,size=20m", disk], check=True)
         status, said = pretrain("disk")
         assert status == 2 and "Read-only" in said and "parameters" not in said
         subprocess.run(["mount", "-o", "remount,rw", disk], check=True)
-        assert f"Resuming after update {saved[-1]}" in pretrain("disk")[1]
+        assert f"Resuming after update {whole[-1]}" in pretrain("disk")[1]
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
 

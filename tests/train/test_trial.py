@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from benchmarks.counting import Counter
-from benchmarks.harness import plan_for, start_engine
+from benchmarks.harness import plan_for, planned_host_tensors, start_engine
 from dsvideo.errors import UserError
 from dsvideo.models import build_model, parameter_shapes
 from dsvideo.tasks import make_task
@@ -49,7 +49,7 @@ def test_starting_up_stays_within_the_plan(file):
     plan = plan_for("demo", encoder_embed_dim=128, encoder_depth=12, batch_size=1, deepspeed_config=file)
     with join() as world, Counter() as counter:
         start_engine(plan, world).close()
-    host = sum(plan.memory.host[term] for term in ("parameters", "gradients", "optimiser", "buckets"))
+    host = planned_host_tensors(plan) + plan.memory.host["buckets"]
     assert counter.peak <= plan.memory.gpu_tensor_bytes + host
 
 
