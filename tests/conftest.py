@@ -5,11 +5,16 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from dsvideo.cli import main
 from dsvideo.data.tools.synthetic import write_motion_videos
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and their models are tiny
+
+# Properties draw the same cases on every run, and a busy machine fails none of them.
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
 
 # Whether a tiny run gets this warning depends on how busy the machine is. tests/train/test_health.py covers it.
 SLOW_LOADER = re.compile(r"warning: \d+% of the time goes to waiting for data.*\n")

@@ -31,15 +31,16 @@ def main(argv: list[str]) -> int:
     from rich.progress import MofNCompleteColumn, Progress
 
     from dsvideo.data.decode.read import check_decoder
-    from dsvideo.data.sources.reading import Reading
-    from dsvideo.data.sources.splits import Holdout, read_splits
+    from dsvideo.data.sources.splits import Holdout, read_splits, shared_notes
     from dsvideo.data.tools.check import Check
+    from dsvideo.settings.reading import Reading
     from dsvideo.system.host import available_cores
 
     check_decoder(args.decoder)
     global_batch = args.global_batch or _recipe_batch(args.recipe)
-    reading = Reading(args.data_root, args.path_column, args.label_column)
+    reading = Reading(data_root=args.data_root, path_column=args.path_column, label_column=args.label_column)
     splits = read_splits(args.data, reading, Holdout(args.val_path or (), group_by=args.group_by), or_test=True)
+    splits.notes.extend(shared_notes(splits, args.group_by))
     check = Check(splits, args.decoder, args.write_clean)
 
     workers = available_cores() if args.num_workers is None else args.num_workers

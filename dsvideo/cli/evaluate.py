@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from dsvideo.cli.flags import Parser
-from dsvideo.cli.inference import SHOWN, add_flags, is_first_rank, show_problems
+from dsvideo.cli.inference import SHOWN, is_first_rank, show_problems
 from dsvideo.distributed.launchers import once_per_host
 from dsvideo.infer.options import EvaluateOptions
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def main(argv: list[str]) -> int:
     parser = Parser("evaluate", __doc__)
-    add_flags(parser, EvaluateOptions)
+    parser.add_settings(EvaluateOptions.model_fields)
     parser.add_argument("--deepspeed_config", help="ignored: evaluation needs no engine")
     parser.add_argument("--json", action="store_true", dest="as_json", help="print one JSON object")
     with once_per_host():

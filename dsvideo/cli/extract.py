@@ -1,14 +1,14 @@
 """Write one feature vector for each video, or for each window of each video."""
 
 from dsvideo.cli.flags import Parser
-from dsvideo.cli.inference import add_flags, is_first_rank, show_problems
+from dsvideo.cli.inference import is_first_rank, show_problems
 from dsvideo.distributed.launchers import once_per_host
 from dsvideo.infer.options import ExtractOptions
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("extract", __doc__)
-    add_flags(parser, ExtractOptions)
+    parser.add_settings(ExtractOptions.model_fields)
     with once_per_host():
         flags = vars(parser.parse(argv))
         options = ExtractOptions.checked(flags)  # A bad value is refused before torch is loaded.

@@ -91,11 +91,10 @@ def _evaluation(flags: dict[str, Any], **instead: Any) -> dict[str, Any]:
 
 def _videos_to_score(settings: Settings) -> tuple[Any, ...]:
     """A test split in the data comes first. Otherwise --val_path does, so that the training videos are not scored."""
-    from dsvideo.data.sources.reading import Reading
     from dsvideo.data.sources.splits import split_names
 
     options = settings.options
-    reading = Reading(options.data_root, options.path_column, options.label_column, settings.recipe.label_kind)
+    reading = options.reading(settings.recipe.label_kind)
     if options.val_path and "test" not in split_names(options.data_path, reading):
         return options.val_path
     return options.data_path

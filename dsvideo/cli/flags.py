@@ -1,8 +1,10 @@
 """The argument parser that every command shares, and the types of its numbers."""
 
 import argparse
-from collections.abc import Callable, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, get_origin
+
+from pydantic.fields import FieldInfo
 
 from dsvideo.errors import UserError, did_you_mean
 from dsvideo.settings.units import parse_number, shortened
@@ -13,6 +15,12 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, command: str, description: str | None) -> None:
         super().__init__(prog=f"dsvideo {command}", description=description, allow_abbrev=False)
+
+    def add_settings(self, fields: Mapping[str, FieldInfo], title: str | None = None) -> None:
+        """A flag for each field. Values stay text for their section to check, and a flag not given leaves no trace."""
+        group = self.add_argument_group(title) if title else self
+        for name, field in fields.items():
+            group.add_argument(f"--{name}", default=argparse.SUPPRESS, help=field.description, **_shape(field))
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
         return self.parse_args([self._respelled(word) for word in argv])
@@ -30,6 +38,16 @@ class Parser(argparse.ArgumentParser):
             hint = did_you_mean(shortened(flag), self._option_string_actions)
             raise UserError(f"Unknown flag --{shortened(name)}.{hint} See {self.prog} --help.")
         return flag + equals + value
+
+
+def _shape(field: FieldInfo) -> dict[str, Any]:
+    if field.annotation in (bool, bool | None):
+        return {"nargs": "?", "const": True, "metavar": "BOOL"}
+    if get_origin(field.annotation) is not tuple:
+        return {"metavar": "X"}
+    # A list of any length, such as of paths, grows when its flag is repeated.
+    is_pair = not field.is_required() and field.default
+    return {"nargs": "+", "action": "store" if is_pair else "extend", "metavar": "X"}
 
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:

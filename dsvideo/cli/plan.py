@@ -5,7 +5,6 @@ import json
 from dataclasses import replace
 
 from dsvideo.cli.flags import Parser, number, whole_number
-from dsvideo.cli.settings import add_settings
 from dsvideo.errors import UserError
 from dsvideo.plan.forecast import Forecast
 from dsvideo.plan.machine import Machine, survey
@@ -45,7 +44,7 @@ def _parser() -> Parser:
     add("--network_gbits", type=number(1e-4, 1e6), default=Machine.network * 8e-9, help="between hosts (10)")
     add("--trial", action="store_true", help="time a few micro-steps on this machine instead")
     add("--json", action="store_true", help="print one JSON object")
-    add_settings(parser, "the settings of pretrain and finetune", _FIELDS)
+    parser.add_settings(_FIELDS, "the settings of pretrain and finetune")
     return parser
 
 

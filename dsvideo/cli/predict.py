@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from dsvideo.cli.flags import Parser
-from dsvideo.cli.inference import SHOWN, add_flags, is_first_rank, show_problems
+from dsvideo.cli.inference import SHOWN, is_first_rank, show_problems
 from dsvideo.distributed.launchers import once_per_host
 from dsvideo.infer.options import PredictOptions
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("predict", __doc__)
-    add_flags(parser, PredictOptions)
+    parser.add_settings(PredictOptions.model_fields)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     with once_per_host():
         flags = vars(parser.parse(argv))

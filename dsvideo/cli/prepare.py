@@ -16,9 +16,9 @@ def main(argv: list[str]) -> int:
     from rich import progress as bars
     from rich.console import Console
 
-    from dsvideo.data.sources.reading import Reading
     from dsvideo.data.tools.copies import Copies
     from dsvideo.data.tools.prepare import UNREADABLE, prepare
+    from dsvideo.settings.reading import Reading
     from dsvideo.system.host import available_cores
 
     folder = Path(os.path.realpath(os.path.expanduser(args.output_dir)))  # noqa: PTH111, as Path's methods may raise
@@ -28,7 +28,7 @@ def main(argv: list[str]) -> int:
         task = bar.add_task("Preparing", total=None)
         result = prepare(
             args.data,
-            Reading(args.data_root, args.path_column, args.label_column),
+            Reading(data_root=args.data_root, path_column=args.path_column, label_column=args.label_column),
             Copies(folder, args.short_side_size, args.fps),
             workers=available_cores() if args.num_workers is None else args.num_workers,
             report=lambda progress: bar.update(task, completed=progress.done, total=progress.total),

@@ -1,13 +1,12 @@
 """Draw a clip, the part of it that a pretrained model is shown, and what the model makes of the rest."""
 
 from dsvideo.cli.flags import Parser
-from dsvideo.cli.inference import add_flags
 from dsvideo.infer.options import ReconstructOptions
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("reconstruct", __doc__)
-    add_flags(parser, ReconstructOptions)
+    parser.add_settings(ReconstructOptions.model_fields)
     flags = vars(parser.parse(argv))
     options = ReconstructOptions.checked(flags)  # A bad value is refused before torch is loaded.
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from dsvideo.cli import original
 from dsvideo.cli.flags import Parser
-from dsvideo.cli.settings import add_settings
 from dsvideo.distributed.launchers import find_place
 from dsvideo.settings.fields import Options
 from dsvideo.settings.load import Settings
@@ -17,8 +16,8 @@ def training_parser(task: str, description: str | None, script: original.Script)
     parser.usage = f"dsvideo {task} [--recipe NAME] [--data_path PATH] [--SETTING X ...]"
     names = ", ".join(shipped_recipes(task))
     parser.add_argument("--recipe", help=f"a YAML file, or one of {names}; k400_base unless set, demo without data")
-    add_settings(parser, "the recipe: what is learnt", RECIPES[task].model_fields)
-    add_settings(parser, "options: where and how, with the same result", Options.model_fields)
+    parser.add_settings(RECIPES[task].model_fields, "the recipe: what is learnt")
+    parser.add_settings(Options.model_fields, "options: where and how, with the same result")
     original.add_flags(parser, script)
     return parser
 

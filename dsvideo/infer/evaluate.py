@@ -3,11 +3,9 @@
 import json
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.distributed.world import join
@@ -15,20 +13,16 @@ from dsvideo.infer import clips, output
 from dsvideo.infer.held_out import find_test_set
 from dsvideo.infer.jobs import Job, take_views
 from dsvideo.infer.options import EvaluateOptions
-from dsvideo.infer.pictures import marked_as
 from dsvideo.infer.scored import Scored
 from dsvideo.infer.sweep import Sweep
 from dsvideo.infer.trained import open_with_head
 from dsvideo.runs import names
-from dsvideo.system.files import Recogniser, json_with, starts_with
 from dsvideo.system.printing import escaping_output
 from dsvideo.tasks.finetune.scores import PROBLEMS, Problem
 from dsvideo.weights.load import fill, fit
 
 FORMAT_VERSION = 1
 PREDICTIONS = "predictions.csv"
-
-_is_summary = json_with("top1", "mean_class_top1", "test_num_crop", "format_version")
 
 
 @dataclass(frozen=True)
@@ -53,7 +47,8 @@ def evaluate(**flags: Any) -> Evaluation:
             segments, crops = options.test_num_segment or segments, options.test_num_crop or crops
             clips.check_views(spec, segments, crops)
             index, group_by = find_test_set(options, weights.path, architecture)
-            outputs = stack.enter_context(output.claim(_files(folder) if world.rank == 0 else {}, index, weights.path))
+            files = [folder / name for name in (PREDICTIONS, names.EVALUATION, names.CONFUSION) if world.rank == 0]
+            outputs = stack.enter_context(output.claim("evaluate", files, index, weights.path))
             sweep = stack.enter_context(Sweep(world, options, index, spec))
             runner = sweep.runner(fill(model, matched))
         sweep.check_same_inputs(weights.fingerprint)
@@ -98,21 +93,3 @@ def _describe_videos(index: VideoIndex) -> str:
     if len(index.sources) > 3:
         sources.append("...")
     return f"Videos: {len(index):,}, from {', '.join(sources)}."
-
-
-def _files(folder: Path) -> dict[Path, Recogniser]:
-    return {
-        folder / PREDICTIONS: starts_with("path,label,prediction,probability,correct,error"),
-        folder / names.EVALUATION: _is_summary,
-        folder / names.CONFUSION: _is_confusion,
-    }
-
-
-def _is_confusion(path: Path) -> bool:
-    """Version 0.1 did not mark its picture. It is known by its resolution and by the summary beside it."""
-    if marked_as("confusion")(path):
-        return True
-    summary = json.loads(path.with_name(names.EVALUATION).read_bytes())
-    with Image.open(path) as picture:
-        drawn_like_ours = picture.info["Software"].startswith("Matplotlib") and round(picture.info["dpi"][0]) >= 120
-    return drawn_like_ours and summary["labelled"] > 0 and "problem_type" not in summary

@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,17 +9,16 @@ import torch
 
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.reading import Reading
 from dsvideo.distributed.world import join
 from dsvideo.infer import clips, output
 from dsvideo.infer.jobs import Job, take_views, window_jobs
 from dsvideo.infer.options import ExtractOptions
 from dsvideo.infer.sweep import Sweep
-from dsvideo.system.files import Outputs, Recogniser, starts_with
+from dsvideo.system.outputs import Outputs
 from dsvideo.system.printing import escaping_output
 from dsvideo.tasks.finetune.scores import PROBLEMS, Problem
 from dsvideo.weights.load import fill, fit, open_weights
-from dsvideo.weights.native import read_metadata, stream_tensors
+from dsvideo.weights.native import stream_tensors
 
 FORMAT_VERSION = 1
 TABLE = "features.csv"
@@ -52,9 +50,10 @@ def extract(**flags: Any) -> Extraction:
                 spec = replace(spec, sampling="dense")
             clips.check_views(spec, *views)
             problem = PROBLEMS[model.architecture.problem_type]
-            reading = Reading(options.data_root, options.path_column, options.label_column, problem.label_kind)
+            reading = options.reading(problem.label_kind)
             index = read_index(options.data_path, reading)
-            outputs = stack.enter_context(output.claim(_files(folder) if world.rank == 0 else {}, index, weights.path))
+            files = [folder / TABLE, folder / VECTORS] if world.rank == 0 else []
+            outputs = stack.enter_context(output.claim("extract", files, index, weights.path))
             sweep = stack.enter_context(Sweep(world, options, index, spec))
             runner = sweep.runner(fill(model, matched))
         sweep.check_same_inputs(weights.fingerprint)
@@ -104,10 +103,3 @@ def _write_table(
                     "end_time": round(end_time, 3),
                 }
             add_row([row, video.path, label, *map(bounds.get, range_headings), *index.other_cells(place)])
-
-
-def _files(folder: Path) -> dict[Path, Recogniser]:
-    return {
-        folder / TABLE: starts_with(",".join(_HEADINGS)),
-        folder / VECTORS: lambda path: read_metadata(path).keys() >= {"format_version", "weights", "clip_span"},
-    }

@@ -1,16 +1,11 @@
 """Clips side by side, as a still or as an animation."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
-from PIL.PngImagePlugin import PngInfo
 
-from dsvideo.infer.pictures import mark, marked_as
-
-_KIND = "reconstruction"
 _LEAST_SIDE = 192  # pixels, as are the next two
 _GAP = 6
 _LINE = 24
@@ -25,28 +20,14 @@ def save_still(file: BinaryIO, clips: Mapping[str, np.ndarray], caption: Sequenc
     for title, clip in clips.items():
         first, *others = clip[:: -(-len(clip) // _MOST_COLUMNS)]
         rows.append([(title, first), *(("", frame) for frame in others)])
-    text = PngInfo()
-    text.add_text("Software", mark(_KIND))
-    _sheet(rows, caption).save(file, "PNG", pnginfo=text)
+    _sheet(rows, caption).save(file, "PNG")
 
 
 def save_animation(file: BinaryIO, clips: Mapping[str, np.ndarray], caption: Sequence[str]) -> None:
     """A GIF that plays the clips side by side."""
     moments = zip(*clips.values(), strict=True)
     first, *others = (_sheet([list(zip(clips, frames, strict=True))], caption) for frames in moments)
-    first.save(file, "GIF", save_all=True, append_images=others, duration=160, loop=0, comment=mark(_KIND))
-
-
-def is_filmstrip(path: Path) -> bool:
-    """Version 0.1 did not mark its pictures. They are known by the word "original" in their corner."""
-    if marked_as(_KIND)(path):
-        return True
-    corner = (0, 0, _LEAST_SIDE, _LINE)
-    expected = _sheet([[("original", np.zeros((1, 1, 3), np.uint8))]], [])
-    with Image.open(path) as picture:
-        theirs, ours = (np.asarray(image.crop(corner).convert("L"), float) for image in (picture, expected))
-    # Another version of the font renderer shades the letters' edges a little differently.
-    return bool(np.abs(theirs - ours).sum() < 0.4 * (255 - ours).sum())
+    first.save(file, "GIF", save_all=True, append_images=others, duration=160, loop=0)
 
 
 def _sheet(rows: Sequence[Sequence[Cell]], caption: Sequence[str]) -> Image.Image:

@@ -8,14 +8,15 @@ from pydantic import BaseModel, ValidationError
 
 from dsvideo.data.sources.groups import group_numbers
 from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.reading import Reading
+from dsvideo.data.sources.read import read_index
 from dsvideo.data.sources.segments import cut_into_segments
-from dsvideo.data.sources.splits import Holdout, read_splits, read_test_set
+from dsvideo.data.sources.splits import Holdout, read_splits
 from dsvideo.errors import UserError
 from dsvideo.infer.options import EvaluateOptions
 from dsvideo.runs import names
 from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.load import migrate
+from dsvideo.settings.reading import Reading
 from dsvideo.settings.yaml_file import read_yaml
 from dsvideo.system.text import read_small_text
 from dsvideo.tasks.finetune.scores import PROBLEMS
@@ -75,17 +76,17 @@ class Training(BaseModel):
 def find_test_set(options: EvaluateOptions, weights: Path, architecture: Architecture) -> tuple[VideoIndex, str | None]:
     """The videos, and the column that marks related ones. A flag overrules what the run was trained with."""
     training = Training.of(weights)
-    sources = options.data_path or training.val_path or training.data_path
+    sources = list(options.data_path) or training.val_path or training.data_path
     if not sources or any(isinstance(source, str) and source.endswith(_ROWS_ENDING) for source in sources):
         raise UserError(f"{options.weights} does not name the files of its videos. Give --data_path.")
     is_runs_data = not options.data_path or training.names(sources)
     label_kind = PROBLEMS[architecture.problem_type].label_kind
-    flagged = Reading(options.data_root, options.path_column, options.label_column, label_kind)
+    flagged = options.reading(label_kind)
     inherited = Reading(
-        options.data_root or (training.data_root if is_runs_data else None),
-        options.path_column or training.path_column,
-        options.label_column or training.label_column,
-        label_kind,
+        data_root=options.data_root or (training.data_root if is_runs_data else None),
+        path_column=options.path_column or training.path_column,
+        label_column=options.label_column or training.label_column,
+        label_kind=label_kind,
     )
     try:
         index = _choose(sources, inherited, options, training, architecture.classes)
@@ -160,11 +161,11 @@ def _is_runs_split(train: VideoIndex, training: Training) -> bool:
 def _read_named(sources: list[Any], reading: Reading, classes: tuple[str, ...]) -> VideoIndex:
     """Weights that only number their classes take the data's names, if it has as many."""
     try:
-        return read_test_set(sources, reading, classes=classes)
+        return read_index(sources, reading, classes=classes, split="test")
     except UserError:
         if not all(name.isdecimal() for name in classes):
             raise
-        index = read_test_set(sources, reading)
+        index = read_index(sources, reading, split="test")
         if len(index.classes) != len(classes) or all(name.isdecimal() for name in index.classes):
             raise
     index.notes.append("The weights only number their classes, so they are taken to be the data's, in order.")

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -17,7 +17,7 @@ from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.write import escape
 from dsvideo.data.video import IMAGE_SUFFIXES, Video
 from dsvideo.errors import UserError
-from dsvideo.system.files import Outputs, Recogniser, claiming
+from dsvideo.system.outputs import Outputs, claiming
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def progress(items: Sequence[T], title: str) -> Iterable[T]:
 
 
 def claim(
-    files: Mapping[Path, Recogniser], index: VideoIndex, weights: Path, flag: str = "--output_dir"
+    command: str, files: Sequence[Path], index: VideoIndex, weights: Path, flag: str = "--output_dir"
 ) -> AbstractContextManager[Outputs]:
     """`claiming`, for a command that reads `index` and `weights`."""
     picture_folders = {os.path.realpath(path.parent) for path in files if path.suffix.lower() in IMAGE_SUFFIXES}
@@ -43,7 +43,7 @@ def claim(
         if could_match and os.path.realpath(path) in picture_folders:
             raise UserError(f"A picture written to {path} would become a frame of that video. Give another {flag}.")
     lists = (source for source in index.sources if isinstance(source, Path))
-    return claiming(files, inputs=chain([weights], lists, index.paths()), flag=flag)
+    return claiming(command, files, inputs=chain([weights], lists, index.paths()), flag=flag)
 
 
 @contextmanager

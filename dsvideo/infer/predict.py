@@ -13,7 +13,6 @@ import numpy as np
 from dsvideo.data.sampling.clips import ClipSpec, Window
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.reading import Reading
 from dsvideo.distributed.world import join
 from dsvideo.infer import clips, output
 from dsvideo.infer.jobs import Extent, Job, take_views, window_jobs
@@ -42,9 +41,7 @@ def predict(**flags: Any) -> Prediction:
             model, matched = fit(weights, **options.stated)
             spec = clips.clip_spec(model.architecture, options.short_side_size, options.decoder)
             problem = PROBLEMS[model.architecture.problem_type]
-            index = read_index(
-                options.data_path, Reading(options.data_root, options.path_column, None, problem.label_kind)
-            )
+            index = read_index(options.data_path, options.reading(problem.label_kind))
             sweep = stack.enter_context(Sweep(world, options, index, spec))
             runner = sweep.runner(fill(model, matched))
         sweep.check_same_inputs(weights.fingerprint)
@@ -53,7 +50,7 @@ def predict(**flags: Any) -> Prediction:
         files = Files(options, index, extents)
         with world.together():
             outputs = stack.enter_context(
-                output.claim(files.recognisers() if world.rank == 0 else {}, index, weights.path)
+                output.claim("predict", files.paths() if world.rank == 0 else [], index, weights.path)
             )
         if world.rank == 0:
             output.say("\n".join([matched.summary, *index.notes, *_describe(extents, spec, runner.precision)]))

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from dsvideo.data.sampling.clips import view_clips
 from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.reading import Reading
 from dsvideo.errors import UserError
 from dsvideo.infer import filmstrip, output
 from dsvideo.infer.clips import clip_spec
@@ -42,10 +41,10 @@ class Reconstruction(NamedTuple):
 def draw_reconstruction(**flags: Any) -> tuple[Reconstruction, str]:
     """`flags` are the fields of `ReconstructOptions`. Also returns the path of the video that was drawn."""
     options = ReconstructOptions.checked(flags)
-    index = read_index(options.data_path, Reading(options.data_root, options.path_column))
+    index = read_index(options.data_path, options.reading())
     video = index[options.seed % len(index)]
     weights = open_weights(options.weights, options.stated)
-    with output.claim({options.output: filmstrip.is_filmstrip}, index, weights.path, "--output") as outputs:
+    with output.claim("reconstruct", [options.output], index, weights.path, "--output") as outputs:
         model, matched = fit(weights, **options.stated)
         if not isinstance(model, MaskedAutoencoder) or not model.architecture.decoder_depth:
             raise UserError(f"{options.weights} has no decoder. Give the weights of a pretraining run.")

@@ -11,7 +11,7 @@ from dsvideo.data.sources.index import VideoIndex
 from dsvideo.infer import output
 from dsvideo.infer.pictures import save_figure
 from dsvideo.infer.sweep import Results
-from dsvideo.system.files import Outputs
+from dsvideo.system.outputs import Outputs
 from dsvideo.tasks.finetune.scores import Problem
 
 # These keys are always there, and are None where the labels do not give them.
@@ -77,12 +77,11 @@ class Scored:
         """Returns the name of the picture, if there is one."""
         pairs = self._problem.confusions(self._truth, self._labelled_answers)
         if pairs is None or not len(pairs):
-            outputs.remove(path)
             return []
         from dsvideo.infer.confusion import draw_confusion  # matplotlib takes a while to import.
 
         with outputs.open(path) as file:
-            save_figure(file, lambda: draw_confusion(pairs, self._index.classes), "confusion")
+            save_figure(file, lambda: draw_confusion(pairs, self._index.classes))
         return [path.name]
 
     def _mistakes(self) -> list[dict[str, Any]]:

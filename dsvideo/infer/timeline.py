@@ -1,10 +1,8 @@
 """One recording's windows, turned into events and subtitles."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +11,6 @@ from dsvideo.tasks.finetune.scores import Problem
 
 _ADJOINING = 0.002  # Seconds. Timestamps are often rounded to milliseconds.
 _BATCH = 4096  # Windows that are looked at together.
-_CUE_LINE = re.compile(r"\d+|[\d:,]+ --> [\d:,]+|.*: [-+.\de]+%?|")
 # Players take these characters for markup, and SubRip cannot escape them, so they become others that common fonts have.
 _NO_MARKUP = str.maketrans("<>{}\\", "‹›()/")  # noqa: RUF001
 
@@ -86,12 +83,6 @@ class Timeline:
         for first in range(0, len(self.outputs), _BATCH):
             for window, present in enumerate(self.problem.present(self.outputs[first : first + _BATCH]), first):
                 yield np.flatnonzero(present).tolist(), bool(after_gap[window])
-
-
-def is_subtitles(path: Path) -> bool:
-    """SubRip has no place for a mark, so ours are known by every line being a name and a number."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return all(_CUE_LINE.fullmatch(line.rstrip("\n")) for line in file)
 
 
 def seconds(time: float) -> float:

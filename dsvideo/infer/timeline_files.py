@@ -1,11 +1,8 @@
 """The files that `predict` writes."""
 
-import csv
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +10,9 @@ from dsvideo.data.sources.index import VideoIndex
 from dsvideo.infer import output
 from dsvideo.infer.jobs import Extent
 from dsvideo.infer.options import PredictOptions
-from dsvideo.infer.pictures import marked_as, save_figure
-from dsvideo.infer.timeline import Timeline, is_subtitles, seconds
-from dsvideo.system.files import Outputs, Recogniser, starts_with
+from dsvideo.infer.pictures import save_figure
+from dsvideo.infer.timeline import Timeline, seconds
+from dsvideo.system.outputs import Outputs
 from dsvideo.tasks.finetune.scores import rounded
 
 TIMELINE = "timeline.csv"
@@ -23,8 +20,6 @@ EVENTS = "events.csv"
 
 _EVENT_HEADINGS = ("path", "start", "end", "label", "probability")
 _LONGEST_STEM = 200  # Bytes, which leaves room for the endings within a file system's 255.
-_DECIMAL = re.compile(r"-?\d+(\.\d+|(\.\d+)?e[-+]\d+)")
-_is_events = starts_with(",".join(_EVENT_HEADINGS) + "\n")
 
 
 class Files:
@@ -38,18 +33,11 @@ class Files:
         only_prints = len(index) == 1 and not self._stems and "output_dir" not in options.model_fields_set
         self.folder = None if only_prints else options.output_dir
 
-    def recognisers(self) -> dict[Path, Recogniser]:
+    def paths(self) -> list[Path]:
         if self.folder is None:
-            return {}
-        files = {
-            self.folder / TIMELINE: _is_timeline,
-            self.folder / EVENTS: _is_events,
-        }
-        for path in self._stems:
-            subtitles, picture = self._of_recording(self.folder, path)
-            files[subtitles] = is_subtitles
-            files[picture] = marked_as("timeline")
-        return files
+            return []
+        of_recordings = [file for path in self._stems for file in self._of_recording(self.folder, path)]
+        return [self.folder / TIMELINE, self.folder / EVENTS, *of_recordings]
 
     def write(self, outputs: Outputs, timelines: Mapping[str, Timeline], events: list[dict[str, Any]]) -> list[Path]:
         if self.folder is None:
@@ -84,15 +72,7 @@ def _write_recording(outputs: Outputs, timeline: Timeline, title: str, subtitles
     with outputs.open(subtitles) as file:
         file.writelines(cue.encode(errors="replace") for cue in timeline.subtitles())
     with outputs.open(picture) as file:
-        save_figure(file, partial(draw_timeline, timeline, title), "timeline")
-
-
-def _is_timeline(path: Path) -> bool:
-    """A user's own list of ranges may start with the same headings, so the first row counts too."""
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        headings, (_, start, end, *values) = islice(csv.reader(file), 2)
-    has_our_form = all(_DECIMAL.fullmatch(cell) for cell in (start, end, *values))
-    return headings[:3] == ["path", "start", "end"] and has_our_form and _is_events(path.with_name(EVENTS))
+        save_figure(file, partial(draw_timeline, timeline, title))
 
 
 def _unique_stems(paths: Sequence[str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from dsvideo.report import charts, facts, opening
 from dsvideo.report.markup import card, label, table
 from dsvideo.report.runs import Run, read_runs
 from dsvideo.settings.units import show_bytes
-from dsvideo.system.files import claiming, starts_with
+from dsvideo.system.outputs import claiming
 
 _FIRST_LINES = '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n<meta name="generator" content="dsvideo">\n'
 
@@ -17,7 +17,7 @@ _FIRST_LINES = '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n<meta
 def write_report(paths: Sequence[Path], output: Path) -> None:
     if output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--output {output} must end in .html, as in report.html.")
-    with claiming({output: starts_with(_FIRST_LINES)}, inputs=paths, flag="--output") as outputs:
+    with claiming("report", [output], inputs=paths, flag="--output") as outputs:
         outputs.write_text(output, render(read_runs(paths)))
 
 

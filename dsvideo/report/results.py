@@ -14,13 +14,11 @@ from dsvideo.errors import UserError
 from dsvideo.report.config import first_fault
 from dsvideo.report.history import History
 from dsvideo.runs import names
-from dsvideo.system.files import json_with
 from dsvideo.system.text import decode
 from dsvideo.tasks.finetune.scores import PROBLEMS, Problem
 
 _FORMAT_VERSION = 1  # The newest evaluation.json that this module reads.
 _DEFAULT_FOLDER = Path("evaluation")
-_is_evaluation = json_with("top1", "mean_class_top1", "format_version")
 
 
 class Mistake(BaseModel):
@@ -88,13 +86,15 @@ def from_validation(history: History) -> Result | None:
 
 def _evaluations(folder: Path) -> Iterator[Path]:
     inside = [folder / names.EVALUATION, *folder.glob(f"*/{names.EVALUATION}")]
-    for path in [*inside, _DEFAULT_FOLDER / names.EVALUATION]:
+    for path in filter(Path.is_file, [*inside, _DEFAULT_FOLDER / names.EVALUATION]):
         try:
-            if path.is_file() and _is_evaluation(path):
-                yield path
+            content = json.loads(path.read_bytes())
         except (OSError, ValueError, RecursionError):
             if path in inside:
                 raise UserError(f"{path} is damaged (not JSON). Evaluate again, or move it away.") from None
+            continue
+        if isinstance(content, dict) and content.keys() >= {"format_version", "per_class"}:  # It is ours.
+            yield path
 
 
 def _read(path: Path) -> _Evaluation:

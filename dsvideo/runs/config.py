@@ -9,11 +9,12 @@ import yaml
 from dsvideo.errors import UserError
 from dsvideo.runs import names
 from dsvideo.settings.load import FORMAT_VERSION, Settings, migrate
+from dsvideo.settings.reading import ReadingFlags
 from dsvideo.settings.yaml_file import RESOLVED, read_yaml
 from dsvideo.system.files import write_text
 
 # The options that say what a run learns from. The others belong to one folder and one machine.
-_INPUTS = ("data_path", "data_root", "val_path", "path_column", "label_column", "finetune")
+_INPUTS = ("data_path", "val_path", "finetune", *ReadingFlags.model_fields)
 
 
 def write_config(folder: Path, settings: Settings, resolved: Mapping[str, Any]) -> None:

@@ -13,6 +13,7 @@ from pydantic import Field, field_validator, model_validator
 
 from dsvideo.errors import UserError, did_you_mean
 from dsvideo.settings.architecture import SIZES, Architecture
+from dsvideo.settings.reading import LabelKind, ReadingFlags
 from dsvideo.settings.recompute import Recompute
 from dsvideo.settings.rows import Sources
 from dsvideo.settings.values import (
@@ -31,6 +32,10 @@ from dsvideo.settings.values import (
 )
 
 Precision = Literal["bf16", "fp16", "fp32"]
+Decoder = Literal["auto", "decord", "pyav"]
+FrameRate = Annotated[Positive, Field(ge=0.001, le=10_000)]
+TokenShare = Annotated[Positive, Field(ge=0.01, le=1)]
+Workers = Annotated[Whole, Field(le=256)]
 
 # `fit_to_data` takes the largest of these batches that leaves an epoch enough updates. It then trains for the
 # fewest epochs that reach both minimums, and warms up for a share of them.
@@ -56,9 +61,7 @@ class Recipe(Section):
     num_frames: Width = setting(16, "frames in a clip")
     input_size: Side = setting(224, "pixels along a clip's side")
     sampling_rate: Count = setting(4, "stride between a clip's frames")
-    fps: Annotated[Positive, Field(ge=0.001, le=1000)] | None = setting(
-        None, "count the stride at this frame rate, whatever each video's own"
-    )
+    fps: FrameRate | None = setting(None, "count the stride at this frame rate, whatever each video's own")
     num_sample: Width = setting(1, "samples made from each decoded video")
     global_batch: Annotated[Count, Field(le=2**20)] = setting(2048, "videos per update; the rate scales with it")
     epochs: Count = setting(801, "passes over the data")
@@ -94,7 +97,7 @@ class Recipe(Section):
         return sorted(path.stem for path in cls.shipped.glob("*.yaml"))
 
     @property
-    def label_kind(self) -> Literal["class", "classes", "numbers"]:
+    def label_kind(self) -> LabelKind:
         """What the labels in the user's lists are read as."""
         return "class"
 
@@ -140,7 +143,7 @@ class Fit(Section):
     gpu_memory: Bytes | None = setting(None, "memory of one GPU, such as 12GB; else what is free")
     host_memory: Bytes | None = setting(None, "memory of one host; else what is free")
     gpus: Annotated[Count, Field(le=2**16)] | None = setting(None, "GPUs to plan for")
-    num_workers: Annotated[Whole, Field(le=256)] | None = setting(None, "decoding processes per GPU")
+    num_workers: Workers | None = setting(None, "decoding processes per GPU")
 
     @field_validator("recompute", mode="before")
     @classmethod
@@ -156,12 +159,9 @@ class Fit(Section):
         return self
 
 
-class Options(Fit):
+class Options(Fit, ReadingFlags):
     data_path: Sources = setting((), "folders or lists of videos")
-    data_root: str | None = setting(None, "the folder under which a list's paths lie")
-    path_column: str | None = setting(None, "the column of a list that names the videos")
-    label_column: str | None = setting(None, "the column of a list that holds the labels, or several with commas")
-    decoder: Literal["auto", "decord", "pyav"] = setting("auto", "the video decoder")
+    decoder: Decoder = setting("auto", "the video decoder")
     max_unreadable: Share = setting(0.25, "stop when more than this share of recent videos is unreadable")
     finetune: str | None = setting(None, "weights to start from: a run, a file, or a Hugging Face model")
     output_dir: str | None = setting(None, "the run folder; runs/RECIPE unless set")
@@ -183,3 +183,8 @@ class Options(Fit):
     log_dir: str | None = setting(None, "where TensorBoard's files go; the run folder unless set")
     verbose: bool = setting(False, "show DeepSpeed's own messages")
     startup_timeout: Seconds = setting(300.0, "give up if the ranks have not connected by then")
+
+    @field_validator("finetune")
+    @classmethod
+    def _weights(cls, name: str | None) -> str | None:
+        return None if name is None or name.lower() in ("", "none") else name

@@ -1,22 +1,18 @@
 """Reading settings: defaults, then the recipe file, then flags."""
 
 import os
-import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
-
-from pydantic import ValidationError
+from typing import Any
 
 from dsvideo.errors import UserError, did_you_mean
 from dsvideo.settings.architecture import SIZES, Architecture
 from dsvideo.settings.fields import Options, Recipe
 from dsvideo.settings.units import shortened
-from dsvideo.settings.values import Section
+from dsvideo.settings.values import plain, shown
 from dsvideo.settings.yaml_file import read_yaml_settings
 
-S = TypeVar("S", bound=Section)
 Values = dict[str, Any]
 
 DEFAULT_RECIPE = "k400_base"
@@ -61,13 +57,13 @@ def read_settings(
     file = read_yaml_settings(path)
     is_run_config = "format_version" in file
     file = _without_header(file, path, task)
-    flags = {key: _plain(value) for key, value in flags.items()}
+    flags = {key: plain(value) for key, value in flags.items()}
     _refuse_unknown(recipes, task, file, f" in {path}")
     _refuse_unknown(recipes, task, flags, "")
 
     if "model" in flags:  # A size named by flag brings all of its own numbers.
-        by_flag = _validate(recipe_type, {"model": flags["model"]}, flags, path).model
-        by_file = _validate(recipe_type, {"model": file["model"]}, {}, path).model if "model" in file else None
+        by_flag = recipe_type.merged({}, {"model": flags["model"]}).model
+        by_file = recipe_type.merged({"model": file["model"]}, {}, path).model if "model" in file else None
         if by_flag != by_file:
             file = {key: value for key, value in file.items() if key not in _SIZE_KEYS}
     if "warmup_epochs" in flags:
@@ -77,15 +73,11 @@ def read_settings(
     if replaces_weights and not is_run_config:  # The file's shape was chosen for the weights that the flag replaces.
         stated_by_file -= {*_SIZE_KEYS, "input_size", "num_frames"}
 
-    values = file | flags
-    weights = values.get("finetune")
-    if isinstance(weights, str) and weights.lower() in ("", "none"):
-        values["finetune"] = None
     return Settings(
         task=task,
         name=path.stem,
-        recipe=_validate(recipe_type, values, flags, path),
-        options=_validate(Options, values, flags, path),
+        recipe=recipe_type.merged(file, flags, path),
+        options=Options.merged(file, flags, path),
         stated=frozenset({*stated_by_file, *flags}),
     )
 
@@ -114,25 +106,16 @@ def _find(recipe_type: type[Recipe], recipe: str) -> Path:
     path = os.path.expanduser(recipe)  # noqa: PTH111, as Path's raises on an unknown user
     if os.path.isfile(path):  # noqa: PTH113, as Path's raises on a name that is too long
         return Path(path)
-    shown = shortened(recipe, 200)
-    raise UserError(f'No recipe "{shown}".{did_you_mean(shown, names)} Give a YAML file or one of {", ".join(names)}.')
+    typed = shortened(recipe, 200)
+    raise UserError(f'No recipe "{typed}".{did_you_mean(typed, names)} Give a YAML file or one of {", ".join(names)}.')
 
 
 def _without_header(file: Values, path: Path, task: str) -> Values:
     """A run's config.yaml is a recipe too, with a format version and the name of its task."""
     file = migrate(file, path)
     if file.get("task", task) != task:
-        raise UserError(f"{path} is a recipe for {_shown(file['task'])}, not for {task}. Give another --recipe.")
+        raise UserError(f"{path} is a recipe for {shown(file['task'])}, not for {task}. Give another --recipe.")
     return {key: value for key, value in file.items() if key not in ("format_version", "task")}
-
-
-def _plain(value: Any) -> Any:
-    """Paths become text, and `null` unsets a setting as it does in YAML."""
-    if isinstance(value, list | tuple):
-        return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return None if isinstance(value, str) and value == "null" else value
 
 
 def _refuse_unknown(recipes: Mapping[str, type[Recipe]], task: str, values: Mapping[str, Any], where: str) -> None:
@@ -142,32 +125,3 @@ def _refuse_unknown(recipes: Mapping[str, type[Recipe]], task: str, values: Mapp
             owners = [name for name, recipe_type in recipes.items() if key in recipe_type.model_fields]
             hint = f" It is one of {owners[0]}'s." if owners else did_you_mean(shortened(key), known)
             raise UserError(f"Unknown {task} setting {shortened(key)}{where}.{hint}")
-
-
-def _validate(section: type[S], values: Mapping[str, Any], flags: Mapping[str, Any], path: Path) -> S:
-    try:
-        return section(**{key: value for key, value in values.items() if key in section.model_fields})
-    except ValidationError as error:
-        first = error.errors()[0]
-    problem = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    if first["type"] in ("missing", "too_long", "tuple_type"):
-        problem = "give two numbers"
-    if not problem.endswith(("?", ".")):
-        problem += "."
-    if not first["loc"]:  # The settings contradict each other.
-        raise UserError(problem)
-    key = str(first["loc"][0])
-    shown = _shown(values.get(key))
-    where = f"--{key} {shown}" if key in flags else f"{path}: {key}: {shown}"
-    raise UserError(f"{where} is not valid: {problem}")
-
-
-def _shown(value: Any) -> str:
-    """A value as it was typed, on one short line."""
-    if isinstance(value, list):
-        return shortened(" ".join("[...]" if isinstance(item, list) else _shown(item) for item in value[:9]))
-    if isinstance(value, str):
-        return shortened(value if value.isprintable() else ascii(value))
-    if isinstance(value, int) and value.bit_length() > 256:  # Python refuses to print a very long integer.
-        return "(a very large number)"
-    return "null" if value is None else reprlib.repr(value)

@@ -1,6 +1,6 @@
 """A table that a script gives in place of a list file."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, InstanceOf, PlainSerializer
@@ -23,12 +23,9 @@ def wrap_rows(value: Any) -> Any:
     return GivenRows(value) if is_frame or is_rows else value
 
 
-def unwrap_rows(sources: Iterable[str | GivenRows]) -> list[Any]:
-    return [source.table if isinstance(source, GivenRows) else source for source in sources]
-
-
 def _as_sequence(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+    value = wrap_rows(value)
+    return [wrap_rows(source) for source in value] if isinstance(value, list | tuple) else [value]
 
 
 Sources = Annotated[

@@ -4,11 +4,24 @@ A value arrives as text from a flag or a YAML file, or as itself from Python. Ev
 """
 
 import os
-from typing import Annotated, Any
+import reprlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidatorFunctionWrapHandler, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
-from dsvideo.settings.units import parse_bytes, parse_number, parse_seconds
+from dsvideo.errors import UserError, did_you_mean
+from dsvideo.settings.units import parse_bytes, parse_number, parse_seconds, shortened
 
 MAX_AMOUNT = 10**6
 MAX_WHOLE = 2**32
@@ -42,6 +55,10 @@ def _bytes(value: Any) -> int:
     return parse_bytes(text)
 
 
+def _expanded(path: Path) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111, as Path's method raises on an unknown user
+
+
 def _several(value: Any) -> Any:
     if value is None:
         return ()
@@ -59,10 +76,12 @@ Positive = Annotated[float, Field(gt=0, le=MAX_AMOUNT), BeforeValidator(_number)
 Share = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_number)]
 Bytes = Annotated[int, Field(gt=0, le=MAX_BYTES), BeforeValidator(_bytes)]
 Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS), BeforeValidator(_seconds)]
+OutputPath = Annotated[Path, AfterValidator(_expanded)]
 Paths = Annotated[tuple[str, ...], BeforeValidator(_several)]
 
 
 def setting(default: Any, description: str) -> Any:
+    """A default of `...` makes the setting required."""
     return Field(default, description=description)
 
 
@@ -71,14 +90,61 @@ class Section(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
 
+    @classmethod
+    def checked(cls, flags: Mapping[str, Any]) -> Self:
+        """From a command's flags, or the keywords of its function. None means that a flag was not given."""
+        for name in flags.keys() - cls.model_fields.keys():
+            raise UserError(f"Unknown setting {shortened(name)}.{did_you_mean(name, cls.model_fields)}")
+        return cls.merged({}, {name: value for name, value in flags.items() if value is not None})
+
+    @classmethod
+    def merged(cls, file: Mapping[str, Any], flags: Mapping[str, Any], path: Path | None = None) -> Self:
+        """From this section's keys in the file at `path`, and in the flags that overrule it."""
+        values = {**file, **flags}
+        try:
+            return cls(**{key: value for key, value in values.items() if key in cls.model_fields})
+        except ValidationError as error:
+            first = error.errors()[0]
+        problem = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        if not first["loc"]:  # The settings contradict each other.
+            raise UserError(problem)
+        key = str(first["loc"][0])
+        if key not in values:
+            raise UserError(f"Give --{key}: {cls.model_fields[key].description}.")
+        if first["type"] in ("missing", "too_long", "tuple_type"):
+            problem = "give two numbers"
+        where = f"--{key}" if key in flags else f"{path}: {key}:"
+        raise UserError(f"{where} {shown(values[key])} is not valid: {problem}{'' if problem[-1] in '?.' else '.'}")
+
     @field_validator("*", mode="wrap")
     @classmethod
     def _within_general_limits(cls, value: Any, convert: ValidatorFunctionWrapHandler) -> Any:
         """These limits hold for every setting, both as it is given and once it has its type."""
+        value = plain(value)
         _check_items(value)
         converted = convert(value)
         _check_items(converted)
         return converted
+
+
+def plain(value: Any) -> Any:
+    """Paths become text, and `null` unsets a setting as it does in YAML."""
+    if isinstance(value, list | tuple):
+        return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return None if isinstance(value, str) and value == "null" else value
+
+
+def shown(value: Any) -> str:
+    """A value as it was typed, on one short line."""
+    if isinstance(value, list):
+        return shortened(" ".join("[...]" if isinstance(item, list) else shown(item) for item in value[:9]))
+    if isinstance(value, str | os.PathLike):
+        return shortened(str(value) if str(value).isprintable() else ascii(str(value)))
+    if isinstance(value, int) and value.bit_length() > 256:  # Python refuses to print a very long integer.
+        return "(a very large number)"
+    return "null" if value is None else reprlib.repr(value)
 
 
 def _check_items(value: Any) -> None:

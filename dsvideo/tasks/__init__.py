@@ -53,7 +53,6 @@ def load_settings(
     """A `default` recipe gives way to the shape of starting weights. One that the user named does not."""
     if task not in TASKS:
         raise UserError(f"Unknown task {task}.{did_you_mean(str(task), TASKS)} Use {' or '.join(TASKS)}.")
-    flags = {key: wrap_rows(value) for key, value in flags.items()}
     return read_settings(RECIPES, task, recipe, default, flags)
 
 

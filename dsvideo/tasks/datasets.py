@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.reading import Reading
 from dsvideo.data.sources.segments import cut_into_segments, long_files_note
 from dsvideo.data.sources.splits import Holdout, read_splits
 from dsvideo.settings.fields import Options, Recipe
-from dsvideo.settings.rows import unwrap_rows
 
 _LENGTH_WORKERS = 2  # processes on each rank that look up how long the recordings are
 
@@ -25,9 +23,9 @@ def read_datasets(
     recipe: Recipe, options: Options, classes: Sequence[str] | None = None, same_classes: bool = True
 ) -> Datasets:
     """Recordings are cut into segments after the split, so that all of a recording stays on one side."""
-    reading = Reading(options.data_root, options.path_column, options.label_column, recipe.label_kind)
-    holdout = Holdout(tuple(unwrap_rows(options.val_path)), recipe.val_share, recipe.fold, recipe.group_by)
-    splits = read_splits(unwrap_rows(options.data_path), reading, holdout, classes=classes, same_classes=same_classes)
+    reading = options.reading(recipe.label_kind)
+    holdout = Holdout(options.val_path, recipe.val_share, recipe.fold, recipe.group_by)
+    splits = read_splits(options.data_path, reading, holdout, classes=classes, same_classes=same_classes)
     train, val, notes = splits.train, splits.val, list(splits.notes)
     if repeated := train.duplicates():
         notes.append(f"Duplicate lines: {repeated:,}. Those videos are drawn more often; `dsvideo check` lists them.")

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from dsvideo.errors import UserError
-from dsvideo.system.files import claiming
+from dsvideo.system.outputs import claiming
 from dsvideo.weights.formats import huggingface, onnx, original
 from dsvideo.weights.load import fill, fit, open_weights
 from dsvideo.weights.matching import DECODER_FIELDS
@@ -23,10 +23,10 @@ def export(source: str, format: str, folder: Path, **stated: Any) -> tuple[str, 
         )
     if format == "onnx":
         files = onnx.files(folder)
-        with claiming(files, inputs=[weights.path]) as outputs:
+        with claiming("export", files, inputs=[weights.path]) as outputs:
             model, matched = fit(weights, **{**stated, **dict.fromkeys(DECODER_FIELDS, 0)})
             verdict = onnx.write(outputs, folder, fill(model, matched))
-        return f"{matched.summary}\n{verdict}", list(files)
+        return f"{matched.summary}\n{verdict}", files
 
     writer = _WRITERS[format]
     # No other library standardises targets, so the head is made to answer in their own units.
@@ -42,6 +42,6 @@ def export(source: str, format: str, folder: Path, **stated: Any) -> tuple[str, 
     if format == "hf" and (folder / "metrics.jsonl").exists():
         raise UserError(f"{folder} is a run folder. Give another --output_dir, such as {folder / format}.")
     files = writer.files(folder)
-    with claiming(files, inputs=[weights.path]) as outputs:
+    with claiming("export", files, inputs=[weights.path]) as outputs:
         writer.write(outputs, folder, model.architecture, matched.tensors)
-    return matched.summary, list(files)
+    return matched.summary, files

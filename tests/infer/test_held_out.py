@@ -4,12 +4,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from dsvideo.data.sources.reading import Reading
 from dsvideo.data.sources.splits import Holdout, read_splits
 from dsvideo.data.tools.synthetic import write_motion_videos
 from dsvideo.errors import UserError
 from dsvideo.infer.held_out import find_test_set
 from dsvideo.infer.options import EvaluateOptions
+from dsvideo.settings.reading import Reading
 from tests.weights.tiny import CLASSIFIER
 
 COLUMNS = {"path_column": "take", "label_column": "what"}

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dsvideo.data.sources.listing import Listing
-from dsvideo.data.sources.reading import LabelKind
 from dsvideo.data.video import NO_LABEL
 from dsvideo.errors import UserError, did_you_mean
+from dsvideo.settings.reading import LabelKind
 
 
 def are_numbers(names: Sequence[str]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dsvideo.data.content import UNREADABLE
 from dsvideo.data.sources.headings import find_heading
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.listing import CUT_FROM
@@ -11,9 +12,16 @@ from dsvideo.errors import UserError, did_you_mean
 from dsvideo.system.text import as_typed
 
 
-def group_numbers(index: VideoIndex, group_by: str | None = None) -> np.ndarray:
-    """A number for each video, counted from 0. Videos share it if they share a recording or a `group_by` value."""
+def group_numbers(index: VideoIndex, group_by: str | None = None, by_content: bool = True) -> np.ndarray:
+    """A number for each video, counted from 0. Videos share it if they share a recording or a `group_by` value.
+
+    With `by_content`, copies of a file are one recording.
+    """
     numbers = _numbered(recordings(index))
+    if by_content:
+        keys = index.stretches["key"]
+        contents = np.where(keys == UNREADABLE, numbers.astype(np.uint64), keys)
+        numbers = _join(np.unique(contents, return_inverse=True)[1], numbers)
     if group_by:
         numbers = _join(numbers, _numbered(group_values(index, group_by)))
     return numbers

@@ -11,10 +11,10 @@ from dsvideo.data.sources.forms.plain import split_at_delimiter, split_tail
 from dsvideo.data.sources.listing import ALL_FRAMES
 from dsvideo.data.sources.locate import sample
 from dsvideo.data.sources.numbers import is_whole, to_seconds, to_whole
-from dsvideo.data.sources.reading import LabelKind
 from dsvideo.data.sources.table import DELIMITERS, Table
 from dsvideo.data.sources.texts import Texts, to_columns
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import LabelKind
 
 HMDB51 = re.compile(r"(?:hmdb51_)?(.+)_test_split\d", re.IGNORECASE)
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dsvideo.data.sources.reading import Reading
 from dsvideo.errors import UserError, did_you_mean
+from dsvideo.settings.reading import Reading
 from dsvideo.system.text import as_typed
 
 # Headings are compared in lower case, without spaces or punctuation. Of several for one role, the first here wins.

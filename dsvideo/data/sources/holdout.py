@@ -26,10 +26,11 @@ _NUMBER_BANDS = 5
 class Holdout:
     """Where the validation videos come from. With nothing set, they are the data's own."""
 
-    val_path: Sequence[str] = ()
+    val_path: Sequence[object] = ()
     val_share: float | None = None
     fold: str | None = None  # Such as "2/5".
     group_by: str | None = None
+    by_content: bool = True  # Runs before version 0.3 told recordings apart by their paths alone.
 
     def __post_init__(self) -> None:
         given = {"--val_path": len(self.val_path), "--val_share": self.val_share, "--fold": self.fold}
@@ -65,13 +66,13 @@ def held_out(index: VideoIndex, holdout: Holdout) -> np.ndarray:
     else:
         assert holdout.val_share
         shares, chosen = [1 - holdout.val_share, holdout.val_share], 1
-    groups = group_numbers(index, holdout.group_by)
+    groups = group_numbers(index, holdout.group_by, holdout.by_content)
     count = int(groups.max()) + 1
     if count < len(shares):
         unit = f"separate groups by {holdout.group_by}" if holdout.group_by else "recordings"
         raise UserError(
             f"{holdout.flag} needs at least {len(shares)} {unit}, and the data has {count}. "
-            "The ranges of one recording always stay together. Add data, or give --val_path."
+            "Copies and ranges of one recording always stay together. Add data, or give --val_path."
         )
     return _deal(index, groups, shares)[groups] == chosen
 

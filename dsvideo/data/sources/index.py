@@ -11,11 +11,12 @@ from typing import Self
 
 import numpy as np
 
+from dsvideo.data.footage import stretches_of
 from dsvideo.data.sources.listing import ALL_FRAMES, Listing
-from dsvideo.data.sources.reading import LabelKind
 from dsvideo.data.sources.texts import Texts, batches
 from dsvideo.data.video import NO_LABEL, Video
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import LabelKind
 
 Places = Sequence[int] | np.ndarray
 
@@ -115,6 +116,8 @@ class VideoIndex:
         places = np.asarray(places) if len(places) else np.zeros(0, np.intp)
         part = copy.copy(self)
         vars(part).pop("fingerprint", None)
+        if "stretches" in vars(self):
+            part.stretches = self.stretches[places]
         part.notes = list(self.notes)
         part.names = self.names.select(places)
         part.columns = {heading: column.select(places) for heading, column in self.columns.items()}
@@ -127,6 +130,7 @@ class VideoIndex:
     def select_ranges(self, places: Places, ranges: Iterable[Video]) -> Self:
         """As `select`, but each video takes its range from the entry of `ranges` in the same position."""
         part = self.select(places)
+        vars(part).pop("stretches", None)
         for place, video in enumerate(ranges):
             part._spans[place] = video.start, ALL_FRAMES if video.total is None else video.total
             part._times[place] = video.start_time, math.inf if video.end_time is None else video.end_time
@@ -138,6 +142,11 @@ class VideoIndex:
         for bounds in (*self._spans.T, *self._times.view(np.int64).T):
             keys = (keys ^ (keys >> 29)) * 6364136223846793005 + bounds  # Scrambles the key, wrapping around.
         return len(self) - len(np.unique(keys))
+
+    @cached_property
+    def stretches(self) -> np.ndarray:
+        """What each video shows, by content. The first use reads a little of every file."""
+        return stretches_of(self, self.paths())
 
     @cached_property
     def fingerprint(self) -> str:

@@ -10,7 +10,6 @@ from dsvideo.data.sources.labels import read_one_class, take_class_names
 from dsvideo.data.sources.listing import CUT_FROM, Listing
 from dsvideo.data.sources.locate import locate
 from dsvideo.data.sources.ranges import name_kinetics_clips, read_ranges, settle_units
-from dsvideo.data.sources.reading import Reading
 from dsvideo.data.sources.split_column import pick_split
 from dsvideo.data.sources.table import Table, counted
 from dsvideo.data.sources.targets import read_classes, read_numbers
@@ -18,6 +17,7 @@ from dsvideo.data.sources.texts import Texts
 from dsvideo.data.sources.write import unescape
 from dsvideo.data.video import NO_LABEL
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import Reading
 
 
 def read_list(table: Table, reading: Reading, known: Sequence[str] | None, split: str | None) -> Listing:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from glob import glob
 from pathlib import Path
 from typing import Any
@@ -23,10 +22,11 @@ from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.listing import Listing
 from dsvideo.data.sources.lists import read_list
 from dsvideo.data.sources.metadata import with_metadata
-from dsvideo.data.sources.reading import Reading
 from dsvideo.data.sources.split_column import stand_in
 from dsvideo.data.sources.targets import add_targets
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import Reading
+from dsvideo.settings.rows import GivenRows
 
 Source = Path | Rows
 Sources = Any  # Paths, rows as dictionaries, a pandas DataFrame, or a sequence that mixes paths and tables.
@@ -56,6 +56,8 @@ def each_source(sources: Sources) -> Iterator[Source]:
     for source in sources:
         if isinstance(source, Rows):
             yield source
+        elif isinstance(source, GivenRows):
+            yield Rows(source.table)
         elif isinstance(source, str | os.PathLike):
             yield from _expand(os.fspath(source))
         elif is_data_frame(source) or isinstance(source, Sequence):
@@ -114,7 +116,7 @@ def _expand(source: str) -> list[Path]:
 
 def _read_part(part: Source, reading: Reading, classes: Sequence[str] | None, split: str | None) -> Listing:
     def read_metadata(path: Path, whole: bool) -> Listing:
-        return _read_list(path, replace(reading, data_root=None), classes, None if whole else split)
+        return _read_list(path, reading.but(data_root=None), classes, None if whole else split)
 
     if isinstance(part, Path) and part.is_dir():
         listing = with_metadata(read_folder(part), read_metadata)

@@ -22,10 +22,10 @@ from dsvideo.data.sources.labels import (
 )
 from dsvideo.data.sources.listing import Listing
 from dsvideo.data.sources.numbers import check_marks, is_whole, to_number, to_whole
-from dsvideo.data.sources.reading import LabelKind
 from dsvideo.data.sources.table import Table, counted
 from dsvideo.data.video import NO_LABEL
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import LabelKind
 
 _MAX_TARGETS = 2**30  # The different sets of classes, times the classes.
 _NO_NUMBER = ("", "nan", "na", "n/a", "none", "null", "-")

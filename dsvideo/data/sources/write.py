@@ -16,12 +16,10 @@ from dsvideo.data.sources.listing import CUT_FROM, UNREAD_LABELS
 from dsvideo.data.sources.numbers import to_number
 from dsvideo.data.sources.texts import Texts
 from dsvideo.data.video import NO_LABEL, Video
-from dsvideo.system.files import starts_with
 
 # What a spreadsheet takes for a formula, or a reader for padding or a comment.
 _UNSAFE = re.compile(r"""^[-=+@'"#~\s]|\s\Z""")
 
-is_written_list = starts_with(",".join(WRITTEN_HEADINGS))
 
 _ROLE_WORDS = {word for role in ("label", "class", "offset", "total") for word in HEADINGS[role].split()} | {"path"}
 

@@ -12,9 +12,9 @@ import numpy as np
 from dsvideo.data.decode.read import MISSING
 from dsvideo.data.decode.reader import NOMINAL_FPS
 from dsvideo.data.sources.splits import Splits
-from dsvideo.data.sources.write import is_written_list, write_rows
+from dsvideo.data.sources.write import write_rows
 from dsvideo.data.tools.survey import Survey, survey
-from dsvideo.system.files import Outputs, claiming
+from dsvideo.system.outputs import Outputs, claiming
 
 NAMED_IN_A_NOTE = 3
 RATE_TOLERANCE = 1.1  # Rates within this ratio, such as 24 and 25, count as one.
@@ -47,7 +47,7 @@ class Check:
     def claim_clean_lists(self) -> AbstractContextManager[Outputs]:
         """Enter this first, so that nobody learns after hours of reading that the lists cannot be written."""
         sources = [source for index in self.indexes.values() for source in index.sources]
-        return claiming(dict.fromkeys(self.clean_lists.values(), is_written_list), inputs=sources, flag="--write_clean")
+        return claiming("check", list(self.clean_lists.values()), inputs=sources, flag="--write_clean")
 
     def run(self, workers: int, advance: Callable[[int], None]) -> None:
         self._surveys = survey(self.indexes, self._decoder, workers, advance)

@@ -17,14 +17,15 @@ from dsvideo.data.decode.pool import Pool, WorkerLost
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.listing import SPLITS
 from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.reading import Reading
 from dsvideo.data.sources.splits import split_names
-from dsvideo.data.sources.write import is_written_list, write_rows
+from dsvideo.data.sources.write import write_rows
 from dsvideo.data.tools.copies import PARTIAL, Copies, original_of
 from dsvideo.data.tools.jobs import as_finished
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo, UserError
-from dsvideo.system.files import Outputs, claiming, locking, replacing, write_text, writing
+from dsvideo.settings.reading import Reading
+from dsvideo.system.files import locking, replacing, write_text, writing
+from dsvideo.system.outputs import Outputs, claiming
 
 FORMAT_VERSION = 1
 SETTINGS = "prepared.json"
@@ -132,15 +133,15 @@ def _begin(splits: dict[str, VideoIndex], copies: Copies, settings: dict[str, An
     folder = copies.folder
     write_text(folder / SETTINGS, json.dumps({"format_version": FORMAT_VERSION, **settings}, indent=2))
     # Without lists, a half-done folder would pass for a smaller data set.
-    with _claiming_lists(folder, splits) as outputs:
-        for split, index in splits.items():
-            if not (folder / f"{split}.csv").exists():
-                _write_list(outputs, split, index, copies)
+    missing = [split for split in splits if not (folder / f"{split}.csv").exists()]
+    with _claiming_lists(folder, missing) as outputs:
+        for split in missing:
+            _write_list(outputs, split, splits[split], copies)
     (folder / PARTIAL).mkdir(exist_ok=True)
 
 
 def _claiming_lists(folder: Path, splits: Iterable[str]) -> AbstractContextManager[Outputs]:
-    return claiming({folder / f"{split}.csv": is_written_list for split in splits})
+    return claiming("prepare", [folder / f"{split}.csv" for split in splits])
 
 
 def _write_list(outputs: Outputs, split: str, index: VideoIndex, copies: Copies) -> None:

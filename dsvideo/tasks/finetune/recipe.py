@@ -8,10 +8,11 @@ from pydantic import Field, field_validator, model_validator
 
 from dsvideo.errors import UserError
 from dsvideo.settings.architecture import Architecture, Pooling, ProblemType
-from dsvideo.settings.fields import Recipe
+from dsvideo.settings.fields import Recipe, TokenShare
+from dsvideo.settings.reading import LabelKind
 from dsvideo.settings.values import Amount, Classes, Count, Positive, Share, Whole, setting
 
-LABEL_KINDS: dict[str, Literal["class", "classes", "numbers"]] = {
+LABEL_KINDS: dict[str, LabelKind] = {
     "single_label_classification": "class",
     "multi_label_classification": "classes",
     "regression": "numbers",
@@ -45,9 +46,7 @@ class FinetuneRecipe(Recipe):
     linear_probe: bool = setting(False, "train the head alone")
     train_blocks: Whole | None = setting(None, "train only the last N blocks and the head")
     pooling: Pooling = setting("mean", "how the tokens become one vector: mean or attentive")
-    keep_tokens: Annotated[Positive, Field(ge=0.01, le=1)] = setting(
-        1.0, "share of each clip's tokens to use: those that move most"
-    )
+    keep_tokens: TokenShare = setting(1.0, "share of each clip's tokens to use: those that move most")
     problem_type: ProblemType = setting(
         "single_label_classification", "single_label_classification, multi_label_classification or regression"
     )
@@ -85,7 +84,7 @@ class FinetuneRecipe(Recipe):
         return bool(self.mixup or self.cutmix)
 
     @property
-    def label_kind(self) -> Literal["class", "classes", "numbers"]:
+    def label_kind(self) -> LabelKind:
         return LABEL_KINDS[self.problem_type]
 
     @property

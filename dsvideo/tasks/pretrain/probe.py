@@ -13,7 +13,6 @@ from dsvideo.data.sampling.samples import Draw, Sample, Samples, Slice, Source
 from dsvideo.data.sources.groups import group_numbers
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.reading import Reading
 from dsvideo.data.video import Video
 from dsvideo.errors import UserError
 from dsvideo.settings.architecture import Architecture
@@ -34,7 +33,7 @@ class ProbeSamples(Samples[PretrainRecipe]):
 
 
 def read_probe_videos(recipe: PretrainRecipe, options: Options) -> VideoIndex:
-    index = read_index(recipe.probe_path, Reading(options.data_root, options.path_column, options.label_column))
+    index = read_index(recipe.probe_path, options.reading())
     index.require_labels()
     if len(np.unique(index.labels)) < 2 or len(np.unique(_groups(recipe, index))) < _FOLDS:
         raise UserError(

@@ -7,10 +7,10 @@ from typing import Any
 
 from dsvideo.models.tokens import MEAN, STD
 from dsvideo.settings.architecture import Architecture
-from dsvideo.system.files import Outputs, Recogniser, json_with
+from dsvideo.system.outputs import Outputs
 from dsvideo.weights.formats.config import CONFIG, Config, read_config, read_processor, square_side
 from dsvideo.weights.formats.huggingface_names import embedding_of, with_our_names, with_their_names
-from dsvideo.weights.native import migrated, read_metadata, stream_tensors
+from dsvideo.weights.native import migrated, stream_tensors
 from dsvideo.weights.stored import Lazy, Stored
 
 _WEIGHTS = "model.safetensors"
@@ -64,11 +64,8 @@ def _add_config(stored: Stored, config: Config, folder: Path) -> None:
         stored.cautions.append("Its decoder predicts raw pixels, and dsvideo expects normalised ones.")
 
 
-def files(folder: Path) -> dict[Path, Recogniser]:
-    def is_export(_: Path) -> bool:
-        return read_metadata(folder / _WEIGHTS) == _MARK
-
-    return {folder / _WEIGHTS: is_export, folder / CONFIG: json_with("dsvideo"), folder / _PROCESSOR: is_export}
+def files(folder: Path) -> list[Path]:
+    return [folder / _WEIGHTS, folder / CONFIG, folder / _PROCESSOR]
 
 
 def cannot_hold(architecture: Architecture) -> list[str]:

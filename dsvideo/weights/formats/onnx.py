@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from dsvideo.errors import UserError
 from dsvideo.models import Model
 from dsvideo.settings.architecture import Architecture
-from dsvideo.system.files import Outputs, Recogniser
+from dsvideo.system.outputs import Outputs
 
 FORMAT_VERSION = 1  # of the metadata
 _FILE = "model.onnx"
@@ -38,11 +38,11 @@ class _Deployed(nn.Module):
         return self.model.in_own_units(self.model.head(features)), features
 
 
-def files(folder: Path) -> dict[Path, Recogniser]:
+def files(folder: Path) -> list[Path]:
     missing = [package for package in ("onnx", "onnxruntime", "onnxscript") if find_spec(package) is None]
     if missing:
         raise UserError(f"--format onnx needs {' and '.join(missing)}. Run: pip install 'dsvideo[onnx]'")
-    return {folder / _FILE: _is_export}
+    return [folder / _FILE]
 
 
 def write(outputs: Outputs, folder: Path, model: Model) -> str:
@@ -117,12 +117,6 @@ def _metadata(architecture: Architecture) -> dict[str, Any]:
 def _noise(architecture: Architecture, count: int) -> Tensor:
     shape = (count, 3, architecture.num_frames, architecture.input_size, architecture.input_size)
     return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(count))
-
-
-def _is_export(path: Path) -> bool:
-    import onnx
-
-    return onnx.load(path, format="protobuf", load_external_data=False).producer_name == _PRODUCER
 
 
 @contextmanager

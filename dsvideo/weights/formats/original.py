@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from dsvideo.settings.architecture import Architecture
-from dsvideo.system.files import Outputs, Recogniser
+from dsvideo.system.outputs import Outputs
 from dsvideo.weights.checked import checked_architecture
 from dsvideo.weights.formats import huggingface
 from dsvideo.weights.native import migrated, read_architecture
-from dsvideo.weights.stored import Lazy, Stored, is_safetensors, read_pickled
+from dsvideo.weights.stored import Lazy, Stored, is_safetensors
 
 _CHECKPOINT = "checkpoint.pth"
 
@@ -47,8 +47,8 @@ def _trainer_flags(args: object) -> dict[str, Any]:
     return facts
 
 
-def files(folder: Path) -> dict[Path, Recogniser]:
-    return {folder / _CHECKPOINT: lambda path: "dsvideo" in read_pickled(path)}
+def files(folder: Path) -> list[Path]:
+    return [folder / _CHECKPOINT]
 
 
 def cannot_hold(architecture: Architecture) -> list[str]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.reading import Reading
+from dsvideo.settings.reading import Reading
 
 
 def touch(root, *names):

@@ -8,8 +8,8 @@ import openpyxl
 import pytest
 
 from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.reading import Reading
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import Reading
 from tests.data.sources.layouts import frames, labelled, names, notes, read, save, touch
 
 CLEAN = "path,start_time,end_time,label,subject\na.mp4,1.5,90,walk,s1\nb.mp4,0,3723.5,run,\n"

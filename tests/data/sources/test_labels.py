@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.reading import Reading
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import Reading
 from tests.data.sources.layouts import frames, notes, read, touch
 
 MULTI = "--problem_type multi_label_classification"

@@ -8,9 +8,9 @@ import unicodedata
 import pytest
 
 from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.reading import Reading
 from dsvideo.data.video import NO_LABEL, Video
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import Reading
 from dsvideo.system import text
 from tests.data.sources.layouts import frames, labelled, read, touch
 
@@ -264,7 +264,7 @@ REAL = {  # the first video, its label, start and total, and the number of video
 def test_real_lists(shared, tmp_path, name):
     path, label, start, total, count = REAL[name]
     frames(tmp_path, path, start + total) if total else touch(tmp_path, path)
-    index = read_index([str(shared / "lists" / name)], Reading(str(tmp_path)))
+    index = read_index([str(shared / "lists" / name)], Reading(data_root=str(tmp_path)))
     assert (index[0], len(index)) == (Video(str(tmp_path / path), label, start, total), count)
 
 

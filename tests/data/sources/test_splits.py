@@ -6,9 +6,9 @@ import pytest
 
 from dsvideo.data.sources.groups import group_numbers
 from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.reading import Reading
-from dsvideo.data.sources.splits import Holdout, read_splits, read_test_set, split_names
+from dsvideo.data.sources.splits import Holdout, read_splits, shared_notes, split_names
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import Reading
 from tests.data.sources.layouts import names, notes, read, save, touch
 
 
@@ -21,7 +21,7 @@ def marked(heading, *words):
 def test_a_split_column_serves_every_command_under_any_heading(root, heading):
     path = save(root, marked(heading, "train", "Validation", "TEST", "training"))
     splits = read_splits([path])
-    assert (names(splits.train), names(splits.val), names(read_test_set([path]))) == (["a", "d"], ["b"], ["c"])
+    assert (names(splits.train), names(splits.val), names(splits.test)) == (["a", "d"], ["b"], ["c"])
     assert "1 test row" in notes(splits)
     assert (split_names(path), splits.train.other_columns) == (("train", "val", "test"), ())
 
@@ -33,7 +33,7 @@ def test_a_split_column_serves_every_command_under_any_heading(root, heading):
 def test_one_held_out_split_both_validates_and_tests(root, content):
     path = save(root, content)
     splits = read_splits([path])
-    assert (names(splits.train), names(splits.val), names(read_test_set([path]))) == (["a"], ["b"], ["b"])
+    assert (names(splits.train), names(splits.val), splits.test) == (["a"], ["b"], None)
 
 
 def test_test_rows_without_labels_do_not_stop_training(root):
@@ -69,7 +69,7 @@ def test_split_folders(tmp_path):
     assert read_splits([tmp_path], or_test=True).val.labels.tolist() == [1]
     touch(tmp_path, "val/z/d.mp4")
     assert names(read_splits([tmp_path], same_classes=False).val) == ["d"]
-    assert names(read_test_set([tmp_path])) == ["c"]
+    assert names(read_index([tmp_path], split="test")) == ["c"]
     touch(tmp_path, "extra/x/e.mp4")
     assert "extra is in no split" in notes(read_index([tmp_path], split="train"))
     with pytest.raises(UserError, match="not one of the 2 in training"):
@@ -82,15 +82,31 @@ def test_a_folder_with_one_split_serves_as_any(root, split):
     splits = read_splits([root], or_test=True)
     assert (names(splits.train), splits.val, split_names(root)) == (["a", "b"], None, (split,))
     given = read_splits([save(root, "c.mp4 0\nd.mp4 1\n")], holdout=Holdout(val_path=[root]))
-    assert names(given.val) == names(read_test_set([root])) == ["a", "b"]
+    assert names(given.val) == names(read_index([root], split="test")) == ["a", "b"]
 
 
-def test_what_is_on_both_sides_of_a_given_split_gets_a_warning(root):
-    content = "path,start_time,end_time,subject,split\na.mp4,0,1,S1,train\nb.mp4,0,1,s2,train\n{},val\n"
-    holdout = Holdout(group_by="subject")
-    assert "share" not in notes(read_splits([save(root, content.format("c.mp4,0,1,s3"))], holdout=holdout))
-    assert 'share the subject "s1"' in notes(read_splits([save(root, content.format("c.mp4,0,1,s1"))], holdout=holdout))
-    assert f'share the recording "{root}/b.mp4"' in notes(read_splits([save(root, content.format("b.mp4,1,2,s3"))]))
+@pytest.mark.parametrize("split", ["val", "test"])
+def test_what_is_on_both_sides_of_a_given_split_is_named(root, split):
+    def said(row):
+        rows = f"a.mp4,0,1,S1,train\nb.mp4,0,1,s2,train\ne.mp4,0,1,s9,val\n{row},{split}\n"
+        splits = read_splits([save(root, f"path,start_time,end_time,subject,split\n{rows}")])
+        return " ".join(shared_notes(splits, "subject"))
+
+    for name in "bd":
+        (root / f"{name}.mp4").write_text("the same content")
+    assert said("c.mp4,0,1,s3") == ""
+    assert 'share the subject "s1"' in said("c.mp4,0,1,s1")
+    assert f'share the recording "{root}/b.mp4"' in said("b.mp4,1,2,s3")
+    assert f'share the recording "{root}/d.mp4"' in said("d.mp4,1,2,s3")
+
+
+def test_copies_of_a_file_stay_on_one_side(tmp_path):
+    for number in range(40):
+        (tmp_path / f"{number}.mp4").write_text(f"content {number % 20}")
+    for fold in range(1, 6):
+        splits = read_splits([tmp_path], holdout=Holdout(fold=f"{fold}/5"))
+        train, val = ({int(name) % 20 for name in names(part)} for part in (splits.train, splits.val))
+        assert (len(train), len(val), train & val) == (16, 4, set())
 
 
 @pytest.fixture
@@ -107,7 +123,7 @@ def test_a_share_is_stratified_and_never_changes(uneven, tmp_path):
     assert " ".join(names(splits.val)) == "x13 x15 x17 x23 x24 x35 x36 x37 x41 x9 y4 y6"
     moved = shutil.move(uneven, tmp_path / "moved")
     assert read_splits([moved], holdout=holdout).train.fingerprint == splits.train.fingerprint
-    assert names(read_test_set([moved], holdout=holdout, classes=("y", "z", "x"))) == names(splits.val)
+    assert names(read_splits([moved], holdout=holdout, classes=("y", "z", "x")).val) == names(splits.val)
     rows = [{"path": video.path, "label": video.label} for video in read_index([moved])]
     random.Random(0).shuffle(rows)
     assert sorted(names(read_splits(rows, holdout=holdout).val)) == sorted(names(splits.val))
@@ -144,7 +160,9 @@ def test_other_kinds_of_label_are_stratified(tmp_path):
 
     def held_out(kind, label):
         rows = [{"path": f"{number}.mp4", "label": label(number)} for number in range(50)]
-        return read_splits(rows, Reading(str(tmp_path), label_kind=kind), Holdout(val_share=0.2)).val.targets()
+        return read_splits(
+            rows, Reading(data_root=str(tmp_path), label_kind=kind), Holdout(val_share=0.2)
+        ).val.targets()
 
     assert np.bincount(held_out("numbers", float)[:, 0].astype(int) // 10).tolist() == [2] * 5
     assert held_out("classes", lambda number: "common;rare" if number < 5 else "common").sum(0).tolist() == [10, 1]

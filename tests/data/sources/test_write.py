@@ -8,16 +8,16 @@ from dsvideo.data.sources.groups import group_numbers
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.listing import Listing
 from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.reading import Reading
-from dsvideo.data.sources.write import is_written_list, write_rows
+from dsvideo.data.sources.write import write_rows
 from dsvideo.data.video import Video
 from dsvideo.errors import UserError
-from dsvideo.system.files import claiming
+from dsvideo.settings.reading import Reading
+from dsvideo.system.outputs import claiming
 from tests.data.sources.layouts import labelled, read, touch
 
 
 def write_list(path, index, copies=None):
-    with claiming({path: is_written_list}, flag="--write_clean") as outputs, outputs.open(path) as file:
+    with claiming("check", [path], flag="--write_clean") as outputs, outputs.open(path) as file:
         write_rows(file, path.parent, index, copies)
 
 

@@ -11,9 +11,9 @@ from dsvideo.data.sources.forms.records import Rows, is_data_frame, read_json, r
 from dsvideo.data.sources.forms.sheets import sheet_as_lines
 from dsvideo.data.sources.headings import read_header
 from dsvideo.data.sources.locate import search_roots
-from dsvideo.data.sources.reading import Reading
 from dsvideo.data.sources.table import PADDING, SNIFFED_LINES, Table, counted
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import Reading
 from dsvideo.system.text import open_text
 
 __all__ = ["Rows", "is_data_frame", "read_table"]

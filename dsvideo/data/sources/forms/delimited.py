@@ -9,9 +9,9 @@ import numpy as np
 
 from dsvideo.data.sources.headings import Header, is_known, path_heading
 from dsvideo.data.sources.numbers import is_whole
-from dsvideo.data.sources.reading import Reading
 from dsvideo.data.sources.table import DELIMITERS, SNIFFED_LINES, VIDEO_NAME, Row, Table, collect, exists_under
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import Reading
 
 
 class HeaderLine(NamedTuple):

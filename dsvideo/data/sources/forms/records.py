@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from dsvideo.data.sources.headings import Header, read_header
-from dsvideo.data.sources.reading import Reading
 from dsvideo.data.sources.table import Row, Table, collect
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import Reading
 
 # A zero, and the surrogates that stand for no byte of a file's name.
 _UNSTORABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")

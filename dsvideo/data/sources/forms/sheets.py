@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from dsvideo.data.sources.forms.delimited import find_header
-from dsvideo.data.sources.reading import Reading
 from dsvideo.data.sources.table import SNIFFED_LINES, VIDEO_NAME
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import Reading
 from dsvideo.system.text import MAX_BYTES
 
 

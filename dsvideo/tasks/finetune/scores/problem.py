@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.reading import LabelKind
+from dsvideo.settings.reading import LabelKind
 
 Scores = dict[str, float | None]  # None stands for a score that these videos cannot give.
 

@@ -1,0 +1,24 @@
+"""What the user says about how to read the data. Every command that takes a list has these flags."""
+
+from typing import Any, Literal, Self
+
+from dsvideo.settings.values import Section, setting
+
+# A video has one class, any number of classes, or one or more numbers.
+LabelKind = Literal["class", "classes", "numbers"]
+
+
+class ReadingFlags(Section):
+    data_root: str | None = setting(None, "the folder under which a list's paths lie")
+    path_column: str | None = setting(None, "the column of a list that names the videos")
+    label_column: str | None = setting(None, "the column of a list that holds the labels, or several with commas")
+
+    def reading(self, label_kind: LabelKind = "class") -> "Reading":
+        return Reading(**self.model_dump(include=set(ReadingFlags.model_fields)), label_kind=label_kind)
+
+
+class Reading(ReadingFlags):
+    label_kind: LabelKind = "class"
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
