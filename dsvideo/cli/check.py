@@ -1,17 +1,20 @@
-"""Read every video once, and report what is unreadable, repeated or shared with the validation set."""
+"""Read every video once, and report what is unreadable, repeated or shared with the held-out videos."""
 
 import json
-import os
 import sys
-from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
 
-from dsvideo.cli.flags import Parser, whole_number
+from pydantic import Field, model_validator
+
+from dsvideo.cli.flags import Parser
 from dsvideo.errors import UserError
+from dsvideo.settings.fields import Decoder, Workers
+from dsvideo.settings.reading import ReadingFlags
+from dsvideo.settings.values import Count, OutputPath, Paths, setting
 
 SHOWN = 20  # problems of each kind
 PROBLEMS = {
@@ -19,13 +22,38 @@ PROBLEMS = {
     "unreadable": "unreadable",
     "misread": "wrong frames (dsvideo prepare writes copies that read right)",
     "same_path": "listed again",
+    "other_label": "listed again with another label (a clean list keeps both)",
     "same_content": "same content as another",
-    "overlap": "in both training and validation",
+    "overlap": "in both training and a held-out split",
 }
 
 
+class CheckOptions(ReadingFlags):
+    data_path: Paths = setting(..., "a folder or a list of videos, or several")
+    val_path: Paths = setting((), "validation videos; the data's own split unless set")
+    group_by: str | None = setting(None, "a column; warn if one of its values is on both sides of the split")
+    write_clean: OutputPath | None = setting(None, "write a list without the problems to this .csv file")
+    recipe: str | None = setting(None, "count the updates in an epoch of this recipe")
+    global_batch: Annotated[Count, Field(le=2**20)] | None = setting(None, "or count them at this batch")
+    decoder: Decoder = setting("auto", "auto, decord or pyav")
+    num_workers: Workers | None = setting(None, "processes that read; one per core unless set")
+
+    @model_validator(mode="after")
+    def _names_a_list(self) -> Self:
+        if self.write_clean and self.write_clean.suffix.lower() != ".csv":
+            raise UserError(f"--write_clean {self.write_clean} must end in .csv, as in clean.csv.")
+        return self
+
+
 def main(argv: list[str]) -> int:
-    args = _parse(argv)
+    parser = Parser("check", __doc__)
+    parser.add_argument("data", nargs="*", metavar="DATA", help="the same as --data_path")
+    parser.add_settings(CheckOptions.model_fields)
+    parser.add_argument("--json", action="store_true", help="print one JSON object, with every problem")
+    flags = vars(parser.parse(argv))
+    as_json = flags.pop("json")
+    flags["data_path"] = [*flags.pop("data"), *flags.get("data_path", ())] or None
+    options = CheckOptions.checked(flags)
 
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
@@ -33,63 +61,43 @@ def main(argv: list[str]) -> int:
     from dsvideo.data.decode.read import check_decoder
     from dsvideo.data.sources.splits import Holdout, read_splits, shared_notes
     from dsvideo.data.tools.check import Check
-    from dsvideo.settings.reading import Reading
     from dsvideo.system.host import available_cores
 
-    check_decoder(args.decoder)
-    global_batch = args.global_batch or _recipe_batch(args.recipe)
-    reading = Reading(data_root=args.data_root, path_column=args.path_column, label_column=args.label_column)
-    splits = read_splits(args.data, reading, Holdout(args.val_path or (), group_by=args.group_by), or_test=True)
-    splits.notes.extend(shared_notes(splits, args.group_by))
-    check = Check(splits, args.decoder, args.write_clean)
+    check_decoder(options.decoder)
+    holdout = Holdout(options.val_path, group_by=options.group_by)
+    splits = read_splits(options.data_path, options.reading().but(any_labels=True), holdout, or_test=True)
+    if not options.val_path and "val" not in splits.train.marked_splits:  # Test videos keep their name in a copy.
+        splits = replace(splits, val=None, test=splits.val)
+    splits.notes.extend(shared_notes(splits, options.group_by))
+    global_batch = options.global_batch or _recipe_batch(options.recipe, len(splits.train))
+    check = Check(splits, options.decoder, options.write_clean)
 
-    workers = available_cores() if args.num_workers is None else args.num_workers
+    workers = available_cores() if options.num_workers is None else options.num_workers
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with check.claim_clean_lists() as outputs:
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
             check.run(workers, partial(bar.advance, bar.add_task("reading", total=check.videos)))
         report = check.report(global_batch)
-        print(json.dumps(report) if args.json else "\n".join(_describe(report)))
+        print(json.dumps(report) if as_json else "\n".join(_describe(report)))
         check.write_clean_lists(outputs)
     for path in check.clean_lists.values():
         print(f"wrote {path}", file=sys.stderr)
     return 0
 
 
-def _parse(argv: list[str]) -> Namespace:
-    parser = Parser("check", __doc__)
-    add = parser.add_argument
-    add("data", nargs="*", metavar="DATA", help="folders or lists of videos")
-    add("--data_path", nargs="+", action="extend", default=[], help="the same as DATA")
-    add("--val_path", nargs="+", help="validation videos (default: DATA's own split)")
-    add("--data_root", help="the folder that a list's relative paths start from")
-    add("--path_column", help="the heading of a list's column of videos")
-    add("--label_column", help="the heading of a list's column of labels")
-    add("--group_by", metavar="COLUMN", help="warn if a value of this column is in both training and validation")
-    add("--write_clean", type=_csv_path, metavar="CSV", help="write a list without the problems")
-    add("--recipe", default="k400_base", help="gives the global batch (default: k400_base)")
-    add("--global_batch", type=whole_number(1, 10**6), help="videos per update")
-    add("--decoder", default="auto", help="auto, decord or pyav")
-    add("--num_workers", type=whole_number(0, 1024), help="processes that read (default: one per core)")
-    add("--json", action="store_true", help="print one JSON object, with every problem")
-    args = parser.parse(argv)
-    args.data += args.data_path
-    if not args.data:
-        parser.error("give a folder or a list of videos")
-    return args
+def _recipe_batch(recipe: str | None, videos: int) -> int | None:
+    """A name that several tasks have is pretraining's."""
+    if recipe is None:
+        return None
+    from dsvideo.tasks import TASKS, load_settings
 
-
-def _csv_path(text: str) -> Path:
-    path = Path(os.path.expanduser(text))  # noqa: PTH111, as Path's raises on an unknown user
-    if path.suffix.lower() != ".csv":
-        raise UserError(f"--write_clean {text} must end in .csv, as in clean.csv.")
-    return path
-
-
-def _recipe_batch(recipe: str) -> int:
-    from dsvideo.tasks import load_settings
-
-    return load_settings("pretrain", recipe).recipe.global_batch
+    errors = []
+    for task in TASKS:
+        try:
+            return load_settings(task, recipe).recipe.sized_for(videos).global_batch
+        except UserError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def _describe(report: dict[str, Any]) -> Iterator[str]:
@@ -99,9 +107,11 @@ def _describe(report: dict[str, Any]) -> Iterator[str]:
         yield from _describe_split(split, summary)
     for kind, title in PROBLEMS.items():
         yield from _describe_problems(title, [problem for problem in report["problems"] if problem["kind"] == kind])
-    yield "" if report["problems"] else "\nNo unreadable or duplicate videos."
-    yield f"An epoch has {report['updates_per_epoch']:,} updates at a global batch of {report['global_batch']:,}."
-    if not report["updates_per_epoch"]:
+    if not report["problems"]:
+        yield "\nNo unreadable or duplicate videos."
+    if report["global_batch"]:
+        yield f"\nAn epoch has {report['updates_per_epoch']:,} updates at a global batch of {report['global_batch']:,}."
+    if report["updates_per_epoch"] == 0:
         yield f"To train, set --global_batch to {report['splits']['train']['videos']:,} or less."
 
 

@@ -2,35 +2,52 @@
 
 import os
 import shlex
-from argparse import Namespace
 from pathlib import Path
+from typing import Annotated
 
-from dsvideo.cli.flags import Parser, number, whole_number
+from pydantic import Field
+
+from dsvideo.cli.flags import Parser
+from dsvideo.settings.fields import FrameRate, Workers
+from dsvideo.settings.reading import ReadingFlags
+from dsvideo.settings.values import OutputPath, Paths, Side, setting
 
 NAMED = 10  # unreadable videos on the screen; the file has all
 
 
+class PrepareOptions(ReadingFlags):
+    data_path: Paths = setting(..., "a folder or a list of videos, or several")
+    output_dir: OutputPath = setting(..., "a new folder, to use as --data_path")
+    short_side_size: Annotated[Side, Field(ge=2)] = setting(256, "shrink to this; 256 unless set")
+    fps: FrameRate | None = setting(None, "resample to this frame rate; every frame is kept unless set")
+    num_workers: Workers | None = setting(None, "videos at once; one per core unless set")
+
+
 def main(argv: list[str]) -> int:
-    args = _parse(argv)
+    parser = Parser("prepare", __doc__)
+    parser.add_argument("data", nargs="*", metavar="DATA", help="the same as --data_path")
+    parser.add_settings(PrepareOptions.model_fields)
+    flags = vars(parser.parse(argv))
+    flags["data_path"] = [*flags.pop("data"), *flags.get("data_path", ())] or None
+    options = PrepareOptions.checked(flags)
 
     from rich import progress as bars
     from rich.console import Console
 
     from dsvideo.data.tools.copies import Copies
     from dsvideo.data.tools.prepare import UNREADABLE, prepare
-    from dsvideo.settings.reading import Reading
     from dsvideo.system.host import available_cores
 
-    folder = Path(os.path.realpath(os.path.expanduser(args.output_dir)))  # noqa: PTH111, as Path's methods may raise
+    folder = Path(os.path.realpath(options.output_dir))
     console = Console(stderr=True)
     columns = *bars.Progress.get_default_columns(), bars.MofNCompleteColumn()
     with bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Preparing", total=None)
         result = prepare(
-            args.data,
-            Reading(data_root=args.data_root, path_column=args.path_column, label_column=args.label_column),
-            Copies(folder, args.short_side_size, args.fps),
-            workers=available_cores() if args.num_workers is None else args.num_workers,
+            options.data_path,
+            options.reading().but(any_labels=True),
+            Copies(folder, options.short_side_size, options.fps),
+            workers=available_cores() if options.num_workers is None else options.num_workers,
             report=lambda progress: bar.update(task, completed=progress.done, total=progress.total),
         )
     for note in result.notes:
@@ -39,22 +56,11 @@ def main(argv: list[str]) -> int:
         print(error)
     print(f"{result.encoded:,} encoded, {result.kept:,} already there, {len(result.unreadable):,} unreadable.")
     if result.unreadable:
-        print(f"The unreadable videos are named in {args.output_dir / UNREADABLE}. Those without a copy are left out.")
+        print(
+            f"The unreadable videos are named in {options.output_dir / UNREADABLE}. Those without a copy are left out."
+        )
+    print(f"Rows: {', '.join(f'{rows:,} in {split}.csv' for split, rows in result.listed.items())}.")
     # The weights remember the rate only if training is told of it.
-    fps = f" --fps {args.fps:g}" if args.fps else ""
-    print(f"Train with --data_path {shlex.quote(str(args.output_dir))}{fps}")
+    fps = f" --fps {options.fps:g}" if options.fps else ""
+    print(f"Train with --data_path {shlex.quote(str(options.output_dir))}{fps}")
     return 0
-
-
-def _parse(argv: list[str]) -> Namespace:
-    parser = Parser("prepare", __doc__)
-    add = parser.add_argument
-    add("data", nargs="+", metavar="DATA", help="folders of videos, or lists")
-    add("--output_dir", type=Path, required=True, help="a new folder, to use as --data_path")
-    add("--data_root", help="where the lists' relative paths start")
-    add("--path_column", help="the heading of the lists' column of videos")
-    add("--label_column", help="the heading of the lists' column of labels")
-    add("--short_side_size", type=whole_number(2, 8192), default=256, help="shrink to this (default 256)")
-    add("--fps", type=number(0.01, 1000), help="resample to this frame rate (default: keep every frame)")
-    add("--num_workers", type=whole_number(0, 1024), help="videos at once (default: one per core)")
-    return parser.parse(argv)

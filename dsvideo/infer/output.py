@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import track
 
 from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.write import escape
+from dsvideo.data.sources.texts import escape
 from dsvideo.data.video import IMAGE_SUFFIXES, Video
 from dsvideo.errors import UserError
 from dsvideo.system.outputs import Outputs, claiming

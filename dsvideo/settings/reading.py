@@ -19,6 +19,8 @@ class ReadingFlags(Section):
 
 class Reading(ReadingFlags):
     label_kind: LabelKind = "class"
+    # `check` and `prepare` are not told the kind of label. They refuse none, and keep the cells for their copy.
+    any_labels: bool = False
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

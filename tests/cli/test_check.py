@@ -63,6 +63,7 @@ def test_a_list_with_missing_and_repeated_lines_and_its_own_split(data, capsys):
     rows = ["run/a.mp4,train", "run/gone.mp4,train", "run/a.mp4,train", "walk/b.mp4,train", "walk/b.mp4,test"]
     (data / "all.csv").write_text("\n".join(["path,split", *rows]))
     report = check(capsys, data / "all.csv", "--data_root", data / "train", "--json")
+    assert list(report["splits"]) == ["train", "test"]
     assert problems(report) == [("missing", "gone.mp4"), ("same_path", "a.mp4"), ("overlap", "b.mp4")]
     assert [report[key] for key in ("videos", "unreadable", "missing", "duplicates")] == [5, 1, 1, 1]
 
@@ -134,7 +135,7 @@ def test_only_shared_footage_is_dropped_but_a_shared_recording_or_group_is_named
     lines = ["path,start_time,end_time,split,subject", *(f"a.mp4,{row},p1" for row in rows)]
     (tmp_path / "list.csv").write_text("\n".join(lines))
     out = check(capsys, tmp_path / "list.csv", "--group_by", "subject", "--write_clean", tmp_path / "clean.csv")
-    for words in ("in both training and validation: 1", "share the recording", 'share the subject "p1"'):
+    for words in ("in both training and a held-out split: 1", "share the recording", 'share the subject "p1"'):
         assert words in out
     assert [video.end_time for video in read_index([str(tmp_path / "clean.csv")])] == [0.4]
 
@@ -186,19 +187,38 @@ def test_a_set_with_nothing_readable(tmp_path, capsys):
     assert "set --global_batch to 1 or less" in out
 
 
-def test_the_recipe_gives_the_global_batch(data, capsys):
-    assert main(["check", str(data / "val"), "--recipe", "demo", "--num_workers", "0", "--json"]) == 0
+def test_only_a_recipe_gives_a_batch(data, dsvideo):
+    words = "check", data / "val", "--num_workers", 0
+    assert "batch" not in dsvideo(*words)[1]
     expected = load_settings("pretrain", "demo").recipe.global_batch
-    assert json.loads(capsys.readouterr().out)["global_batch"] == expected
+    assert f"at a global batch of {expected}." in dsvideo(*words, "--recipe", "demo")[1]
+    assert "2 updates at a global batch of 1." in dsvideo(*words, "--recipe", "few_videos")[1]
+
+
+def test_a_test_split_is_checked_and_cleaned_as_a_validation_split_is(tmp_path, capsys):
+    for number, name in enumerate("abc"):
+        write(tmp_path / f"{name}.mp4", 5, first=number)
+    lines = ["path,label,split,subject", "a.mp4,x,train,s1", "b.mp4,y,train,s2", "c.mp4,x,val,s3"]
+    source, clean = tmp_path / "list.csv", tmp_path / "clean.csv"
+    source.write_text("\n".join([*lines, "b.mp4,y,test,s2", "gone.mp4,z,test,s4"]))
+    report = check(capsys, source, "--group_by", "subject", "--write_clean", clean, "--json")
+    assert problems(report) == [("missing", "gone.mp4"), ("overlap", "b.mp4")]
+    for words in ('Training and test share the subject "s2"', 'the class "z" of "gone.mp4" is not one of the 2'):
+        assert any(words in note for note in report["notes"])
+    kept = {path.name: [Path(video.path).stem for video in read_index([path])] for path in tmp_path.glob("clean*")}
+    assert kept == {"clean.csv": ["a"], "clean_val.csv": ["c"], "clean_test.csv": ["b"]}
+    source.write_text("\n".join(lines))
+    check(capsys, source, "--write_clean", clean)
+    assert not (tmp_path / "clean_test.csv").exists()
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ([], "give a folder or a list"),
-        ([".", "--global_batch", "0"], "from 1 to 1,000,000"),
-        ([".", "--num_workers", "1e9"], "from 0 to 1,024"),
-        ([".", "--decoder", "pyaw"], "Did you mean pyav"),
+        ([], "a folder or a list of videos"),
+        ([".", "--global_batch", "0"], "--global_batch 0 is not valid"),
+        ([".", "--num_workers", "1e9"], "--num_workers 1e9 is not valid"),
+        ([".", "--decoder", "pyaw"], "or 'pyav'"),
         ([".", "--write_clean", "out"], "must end in .csv"),
     ],
 )

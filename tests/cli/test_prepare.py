@@ -1,10 +1,12 @@
 import json
 import os
+import re
 import resource
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +21,8 @@ from dsvideo.data.video import Video
 from dsvideo.errors import UserError
 from dsvideo.system.files import locking
 from tests.data.decode.films import numbers, picture, write
+
+MANIFEST = ".dsvideo-prepare.json"
 
 
 def prepare(*words):
@@ -144,6 +148,104 @@ def test_a_first_release_copy_is_made_again_for_ranges_in_seconds(out, tmp_path)
     assert content(out) == content(source)
 
 
+def as_an_earlier_release_left_it(out):
+    """Without a manifest, a split column or marks."""
+    (out / MANIFEST).unlink()
+    for path in out.glob("*.csv"):
+        path.write_bytes(re.sub(rb",(split|train|val)\r", b"\r", path.read_bytes()))
+    for path in out.glob("videos/*/*"):
+        os.truncate(path, path.read_bytes().rindex(b"freedsvideo copy") - 4)
+
+
+def assert_same_footage(copy, original):
+    ours, theirs = (read_index([source]).stretches for source in (copy, original))
+    assert ours["key"].tolist() == theirs["key"].tolist()
+    for edge in ("start", "end"):
+        assert ours[edge] == pytest.approx(theirs[edge], abs=2e-6)
+
+
+def test_copies_answer_for_their_originals_and_earlier_ones_learn_to(out, tmp_path, capsys):
+    write(tmp_path / "a.mkv", times=UNEVEN)
+    write(tmp_path / "b.mp4", rate="30000/1001")
+    source = tmp_path / "list.csv"
+    source.write_text("path,offset,total,start_time,end_time\na.mkv,12,9,,\nb.mp4,7,20,,\na.mkv,,,1,2\nb.mp4,,,,\n")
+    assert prepare(source, "--output_dir", out) == 0
+    assert_same_footage(out, source)
+    marked = {path: data for path, (_, data) in snapshot(out / "videos").items()}
+
+    as_an_earlier_release_left_it(out)
+    assert content(out) == content(source)
+    for _ in range(2):
+        assert prepare(source, "--output_dir", out) == 0
+        assert "0 encoded, 4 already there" in capsys.readouterr().out
+        assert {path: path.read_bytes() for path in marked} == marked
+
+    (tmp_path / "again.csv").write_text(f"path,offset,total\n{read_index([out])[1].path},3,5\n")
+    source.write_text("path,offset,total\nb.mp4,10,5\n")
+    assert prepare(tmp_path / "again.csv", "--output_dir", tmp_path / "again") == 0
+    assert_same_footage(tmp_path / "again", source)
+
+
+def test_the_lists_of_an_earlier_release_take_in_new_videos(data, out):
+    (data / "train/sit/b.mp4").touch()
+    assert prepare(data, "--output_dir", out) == 0
+    as_an_earlier_release_left_it(out)
+    write(data / "train/sit/b.mp4", 3)
+    write(data / "train/jump/a.mp4", 4)
+    assert prepare(data, "--output_dir", out) == 0
+    assert content(out) == content(data)
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+@pytest.mark.parametrize(("old", "new"), [(",sit,", ",rest,"), (r".*,walk on,.*\n", ""), ("total", "total,subject")])
+def test_an_edited_list_is_never_replaced(data, out, capsys, earlier, old, new):
+    assert prepare(data, "--output_dir", out) == 0
+    if earlier:
+        as_an_earlier_release_left_it(out)
+    (out / "train.csv").write_bytes(re.sub(old, new, (out / "train.csv").read_bytes().decode()).encode())
+    before = snapshot(out)
+    del before[out / "prepared.json"]
+    write(data / "train/sit/b.mp4", 3)
+    assert prepare(data, "--output_dir", out) == 2
+    assert re.search("train.csv .*edited.* Move it", capsys.readouterr().err)
+    assert {path: state for path, state in snapshot(out).items() if path.name != "prepared.json"} == before
+    (out / "train.csv").rename(out / "mine.csv")
+    assert prepare(data, "--output_dir", out) == 0
+    assert content(out) == content(data)
+
+
+def test_a_second_run_leaves_only_the_copies_that_cannot_be_made_again(data, out, capsys):
+    source = data / "list.csv"
+    rows = ["train/sit/a.mp4,train", "train/sit/a.mkv,train", "val/sit/a.mp4,val", "val/walk on/é.avi,test"]
+    source.write_text("\n".join(["path,split", *rows]))
+    assert prepare(source, "--output_dir", out) == 0
+    (data / "train/sit/a.mkv").rename(data / "b.mkv")
+    (data / "val/walk on/é.avi").unlink()
+    source.write_text("path\ntrain/sit/a.mp4\nb.mkv\n")
+    assert prepare(source, "--output_dir", out) == 0
+    assert (split_names(out), content(out)) == (("train",), content(source))
+    (orphan,) = set(out.glob("videos/*/*")) - set(map(Path, read_index([out]).paths()))
+    assert orphan.name.startswith("é-")
+    assert f"No list names {orphan} any more" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("names", "splits"),
+    [
+        ("clean clean_val clean_test", ("train", "val", "test")),
+        ("train train_val", ("train", "val")),
+        ("train_val test", ("train", "test")),
+        ("a interval", ("train",)),
+    ],
+)
+def test_a_list_goes_to_the_split_that_it_is_named_after(data, out, names, splits):
+    sources = [data / f"{name}.csv" for name in names.split()]
+    for source in sources:
+        source.write_text("val/sit/a.mp4")
+    assert prepare(*sources, "--output_dir", out) == 0
+    assert split_names(out) == splits
+
+
 def test_a_full_disk_is_one_error_and_costs_no_copy(data, out, capsys):
     assert prepare(data, "--output_dir", out) == 0
     before = snapshot(out / "videos")
@@ -157,7 +259,7 @@ def test_a_full_disk_is_one_error_and_costs_no_copy(data, out, capsys):
     assert status == 2
     assert "Free some space" in capsys.readouterr().err
     assert snapshot(out / "videos") == before
-    assert not list(out.glob(".*"))
+    assert list(out.glob(".*")) == [out / MANIFEST]
 
 
 def test_a_second_command_is_refused(data, out, capsys):
@@ -217,7 +319,7 @@ def test_a_killed_run_goes_on_where_it_was(data, out, capsys):
     assert f"{6 - len(done)} encoded, {len(done)} already there" in capsys.readouterr().out
     assert done.items() < snapshot(out / "videos").items()
     assert content(out) == content(data)
-    assert sorted(path.name for path in out.iterdir()) == ["prepared.json", "train.csv", "val.csv", "videos"]
+    assert sorted(path.name for path in out.iterdir()) == [MANIFEST, "prepared.json", "train.csv", "val.csv", "videos"]
 
 
 def test_other_settings_are_refused(data, out, capsys):
@@ -241,9 +343,9 @@ def test_other_settings_are_refused(data, out, capsys):
         ("data --output_dir data/small", "inside the data"),
         ("data/val --output_dir data", "already holds other files"),
         ("data/val --output_dir data/train/sit/a.mp4", "Cannot write"),
-        ("data --output_dir out --short_side_size 0", "from 2 to 8,192"),
-        ("data --output_dir out --fps 1e9", "from 0.01 to 1000"),
-        ("data --output_dir out --num_workers -1", "from 0 to 1,024"),
+        ("data --output_dir out --short_side_size 0", "--short_side_size 0 is not valid"),
+        ("data --output_dir out --fps 1e9", "--fps 1e9 is not valid"),
+        ("data --output_dir out --num_workers -1", "--num_workers -1 is not valid"),
         ("nowhere --output_dir out", "does not exist"),
         ("empty.mp4 --output_dir out", "No train video is readable"),
     ],

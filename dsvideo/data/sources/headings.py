@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dsvideo.data.sources.texts import escape, unescape
 from dsvideo.errors import UserError, did_you_mean
 from dsvideo.settings.reading import Reading
 from dsvideo.system.text import as_typed
@@ -20,6 +21,7 @@ HEADINGS = {
     "split": "split subset set partition",
 }
 WRITTEN_HEADINGS = ("path", "label", "class", "offset", "total")  # How a list that dsvideo wrote begins.
+_RENAMED = "original_"  # In such a list, this stands before a heading that would be given a role.
 
 _RANGE = re.compile(
     r"""
@@ -56,8 +58,22 @@ def plain(heading: str) -> str:
 
 def find_heading(wanted: str, headings: Iterable[str]) -> str | None:
     """The heading that the user means, who may have typed it in another case or with other punctuation."""
+    headings = list(headings)
     alike = [heading for heading in headings if plain(heading) == plain(wanted)]
-    return wanted if wanted in alike else next(iter(alike), None)
+    renamed = [heading for heading in headings if plain(restored(heading)) == plain(restored(wanted))]
+    return wanted if wanted in alike else next(iter(alike or renamed), None)
+
+
+def written_heading(heading: str) -> str:
+    """The heading of another column in a list that dsvideo writes."""
+    bare = re.sub(f"^({_RENAMED})+", "", heading)
+    has_role = range_role(bare) or any(_first_of(role, [bare]) for role in ("label", "class", "offset", "total"))
+    return _RENAMED + heading if has_role or bare in ("path", "split") else escape(heading)
+
+
+def restored(heading: str) -> str:
+    before = heading.removeprefix(_RENAMED)
+    return before if written_heading(before) == heading else unescape(heading)
 
 
 def path_heading(words: Sequence[str], reading: Reading) -> str | None:
@@ -98,9 +114,13 @@ def read_header(source: Path, words: Sequence[str], reading: Reading) -> Header:
         shown = ", ".join(headings)[:200]
         raise UserError(f'{source} has no column "path". Name the videos\' column with --path_column: {shown}.')
     others = tuple(heading for heading in headings if heading != path)
-    written_by_us = _written_by_us(headings)
-    labels = _label_columns(source, others, reading.label_column, optional=written_by_us)
-    roles = _roles([heading for heading in others if heading not in labels])
+    written_by_us, with_roles, nameable = _written_by_us(headings), others, others
+    if written_by_us:  # The other columns get their headings back, unless the list uses those itself.
+        with_roles = tuple(heading for heading in others if not heading.startswith((_RENAMED, "'")))
+        others = tuple(heading if restored(heading) in headings else restored(heading) for heading in others)
+        nameable = others[len(WRITTEN_HEADINGS) - 1 :]
+    labels = _label_columns(source, nameable, reading.label_column, optional=written_by_us)
+    roles = _roles([heading for heading in with_roles if heading not in labels])
     if labels:
         roles.pop("label", None)
         roles.pop("class", None)

@@ -33,6 +33,7 @@ class VideoIndex:
         self.classes = tuple(classes)
         self.label_kind = label_kind
         self.sources = tuple(listing.source for listing in listings)
+        self.marked_splits = {split for listing in listings for split in listing.splits}
         self.notes = [note for listing in listings for note in listing.notes]
         self._unlabelled = next((part.unlabelled for part in listings if NO_LABEL in part.labels), "")
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dsvideo.data.sources.listing import UNREAD_LABELS, Listing
+from dsvideo.data.sources.listing import LISTED_LABELS, Listing
 from dsvideo.data.sources.numbers import is_whole, to_number, to_whole
 from dsvideo.data.sources.table import Table
 from dsvideo.data.sources.texts import Texts
-from dsvideo.data.sources.write import unescape
 from dsvideo.data.video import NO_LABEL
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import Reading
 from dsvideo.system.text import as_typed
 
 MAX_CLASSES = 1_000_000
@@ -38,15 +38,17 @@ class LabelCells:
         return self.table.where(int(np.argmax(self.codes == code)))
 
 
-def take_class_names(table: Table) -> dict[int, str]:
+def take_class_names(table: Table, reading: Reading) -> dict[int, str]:
     """The name of each number, where rows give both. A row without a path declares a class without videos."""
     labels, names = table.column("label"), table.column("class")
     if labels is None or names is None:
         return {}
+    if reading.any_labels and not table.written_by_us and _may_be_measurements(labels, names):
+        table.notes.append(f"{table.source}: {table.roles.pop('class')} does not give each label a name of its own.")
+        return {}
     declared: dict[int, str] = {}
-    for row, (label, cell) in enumerate(zip(labels, names, strict=True)):
-        if cell and is_whole(label):
-            name = unescape(cell)
+    for row, (label, name) in enumerate(zip(labels, names, strict=True)):
+        if name and is_whole(label):
             earlier = declared.setdefault(to_whole(label), name)
             if earlier != name:
                 raise UserError(
@@ -62,6 +64,14 @@ def take_class_names(table: Table) -> dict[int, str]:
     return declared
 
 
+def _may_be_measurements(labels: Texts, names: Texts) -> bool:
+    """Whether numbers and the names beside them do not pair off, as with scores and the category of each video."""
+    pairs = {(to_number(label), name) for label, name in set(zip(labels, names, strict=True)) if name}
+    numbers = {number: name for number, name in pairs if number is not None}
+    one_to_one = sum(number is not None for number, _ in pairs) == len(set(numbers.values()))
+    return not (one_to_one and all(is_class_number(str(number)) and number >= 0 for number in numbers))
+
+
 def label_heading(table: Table) -> str | None:
     """The heading of the one column of labels, unless there is none or it is empty."""
     heading = table.roles.get("label") or table.roles.get("class")
@@ -70,13 +80,13 @@ def label_heading(table: Table) -> str | None:
 
 def take_label_cells(table: Table) -> LabelCells:
     column = table.take("label") or table.take("class") or Texts.blank(len(table.names))
-    if table.written_by_us:
-        column = Texts.of(map(unescape, column))
     words, codes = column.distinct()
     return LabelCells(table, column, [as_typed(word) for word in words], codes)
 
 
-def read_one_class(listing: Listing, table: Table, declared: dict[int, str], known: Sequence[str]) -> None:
+def read_one_class(
+    listing: Listing, table: Table, declared: dict[int, str], known: Sequence[str], any_labels: bool
+) -> None:
     """Labels of another kind are left for `require_labels` to refuse, because pretraining does not need them."""
     if table.label_columns:
         listing.unlabelled = f"--label_column names several columns. Give one, or {MULTI_LABEL}, or {REGRESSION}."
@@ -89,11 +99,12 @@ def read_one_class(listing: Listing, table: Table, declared: dict[int, str], kno
     rows = np.bincount(cells.codes)
     numeric = np.array([bool(_NUMERIC.fullmatch(word)) for word in words])
     named = ~numeric & np.array([bool(word) for word in words])
-    if rows[named].sum() >= max(rows[numeric].sum(), 1):
-        listing.classes = tuple(sorted(set(words) - {""}))
+    if by_name := rows[named].sum() >= max(rows[numeric].sum(), 1):
+        in_order = [name for _, name in sorted(declared.items()) if table.written_by_us]
+        listing.classes, listing.ordered = tuple(dict.fromkeys([*in_order, *sorted(set(words) - {""})])), bool(in_order)
         places = {name: place for place, name in enumerate(listing.classes)}
         labels = [places.get(word, NO_LABEL) for word in words]
-    elif misfit := _misfit_number(cells, words):
+    elif misfit := _misfit_number(cells, words, any_labels):
         labels, problem = [NO_LABEL] * len(words), misfit
     else:
         labels = [to_whole(word) if word else NO_LABEL for word in words]
@@ -103,9 +114,19 @@ def read_one_class(listing: Listing, table: Table, declared: dict[int, str], kno
     if problem:
         listing.unlabelled = problem
         listing.notes.append(f"{problem} As they are, such labels are not read.")
-        listing.columns[UNREAD_LABELS] = cells.column
     elif NO_LABEL in labels:
         listing.unlabelled = f"{cells.where(labels.index(NO_LABEL))} has no label. Add it after the path."
+    if problem or any_labels:
+        _keep_cells(listing, cells, labels, by_name)
+
+
+def _keep_cells(listing: Listing, cells: LabelCells, labels: Sequence[int], by_name: bool) -> None:
+    """Keeps the cells that another kind of label reads otherwise, such as -1 or "x,y". Names are kept all or none."""
+    unread = [word if label == NO_LABEL else "" for word, label in zip(cells.words, labels, strict=True)]
+    if by_name and (any(unread) or any(re.search("[,;|]", word) or to_number(word) for word in cells.words)):
+        listing.columns[LISTED_LABELS] = cells.column
+    elif any(unread):
+        listing.columns[LISTED_LABELS] = Texts.of(unread).select(cells.codes)
 
 
 def number_classes(listing: Listing, highest: int, declared: dict[int, str]) -> None:
@@ -213,7 +234,7 @@ def _parts(word: str, alone: set[str]) -> list[str]:
     return names if alone.issuperset(names) and all(names) else [word]
 
 
-def _misfit_number(cells: LabelCells, words: Sequence[str]) -> str:
+def _misfit_number(cells: LabelCells, words: Sequence[str], any_labels: bool) -> str:
     """What is wrong with labels that are numbers but not those of classes, or "". A stray word is an error."""
     misfits = [code for code, word in enumerate(words) if word and not is_class_number(word)]
     if not misfits:
@@ -223,9 +244,10 @@ def _misfit_number(cells: LabelCells, words: Sequence[str]) -> str:
     problem = (
         f'{cells.where(code)}: the label "{words[code][:200]}" is not a whole number from 0 to {MAX_CLASSES - 1:,}.'
     )
-    if not numbers:
-        raise UserError(f"{problem} Correct it, or leave it out.")
-    return f"{problem} To predict a number, give {REGRESSION}."
+    problem += f" To predict a number, give {REGRESSION}." if numbers else " Correct it, or leave it out."
+    if not (numbers or any_labels):
+        raise UserError(problem)
+    return problem
 
 
 def is_class_number(word: str) -> bool:

@@ -13,8 +13,8 @@ SPLITS = {
     **dict.fromkeys(("val", "valid", "validate", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-# Labels that are not of the kind being read are kept as text in this column, so that a written list has them.
-UNREAD_LABELS = "listed_label"
+# This column keeps the label cells that say more than one class does, so that a written list has them.
+LISTED_LABELS = "listed_label"
 # In a list of copies, this column names the recording that each was cut from.
 CUT_FROM = "cut_from"
 

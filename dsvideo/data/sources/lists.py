@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dsvideo.data.sources.headerless import add_columns, read_hmdb51
+from dsvideo.data.sources.headings import restored
 from dsvideo.data.sources.labels import read_one_class, take_class_names
 from dsvideo.data.sources.listing import CUT_FROM, Listing
 from dsvideo.data.sources.locate import locate
@@ -13,8 +14,7 @@ from dsvideo.data.sources.ranges import name_kinetics_clips, read_ranges, settle
 from dsvideo.data.sources.split_column import pick_split
 from dsvideo.data.sources.table import Table, counted
 from dsvideo.data.sources.targets import read_classes, read_numbers
-from dsvideo.data.sources.texts import Texts
-from dsvideo.data.sources.write import unescape
+from dsvideo.data.sources.texts import Texts, unescape
 from dsvideo.data.video import NO_LABEL
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import Reading
@@ -23,9 +23,11 @@ from dsvideo.settings.reading import Reading
 def read_list(table: Table, reading: Reading, known: Sequence[str] | None, split: str | None) -> Listing:
     """`known` are the classes of a training set or a model. The listing is empty if no row is in `split`."""
     read_hmdb51(table)
+    if table.written_by_us:
+        table.columns = {heading: _unescaped(column) for heading, column in table.columns.items()}
     has_classes = reading.label_kind != "numbers" or table.written_by_us
-    declared = take_class_names(table) if has_classes else {}
-    _drop_rows_without_videos(table, declares_classes=bool(declared))
+    declared = take_class_names(table, reading) if has_classes else {}
+    _drop_rows_without_videos(table, declares_classes=bool(declared) or table.written_by_us)
     name_kinetics_clips(table)
     settle_units(table)
     splits = pick_split(table, split)
@@ -40,11 +42,13 @@ def read_list(table: Table, reading: Reading, known: Sequence[str] | None, split
     add_columns(table, listing.root, reading.label_kind)
     listing.spans, listing.times = read_ranges(table, listing.root)
     if reading.label_kind == "class":
-        read_one_class(listing, table, declared, known or ())
+        read_one_class(listing, table, declared, known or (), reading.any_labels)
     elif reading.label_kind == "classes":
         read_classes(listing, table, declared, known or ())
     else:
         read_numbers(listing, table, known or ())
+    if table.written_by_us and table.label_columns:
+        listing.classes = tuple(map(restored, listing.classes))
     _keep_other_columns(listing, table)
     return listing
 
@@ -53,7 +57,8 @@ def _drop_rows_without_videos(table: Table, declares_classes: bool) -> None:
     if "" in table.names:
         nameless = np.array([not name for name in table.names])
         # A row of a number and a name alone declares a class that has no videos.
-        others = [column.filled() for heading, column in table.columns.items() if heading != table.roles.get("label")]
+        declaring = (table.roles.get("label"), "label", "class")
+        others = [column.filled() for heading, column in table.columns.items() if heading not in declaring]
         faulty = nameless & np.any(others, axis=0) if declares_classes else nameless
         if faulty.any():
             raise UserError(f"{table.where(int(faulty.argmax()))} has no path. Fill it in or remove the line.")
@@ -69,9 +74,11 @@ def _drop_rows_without_videos(table: Table, declares_classes: bool) -> None:
 
 def _keep_other_columns(listing: Listing, table: Table) -> None:
     others = {heading: column for heading, column in table.columns.items() if column.filled().any()}
-    if table.written_by_us:
-        others = {unescape(heading): Texts.of(map(unescape, column)) for heading, column in others.items()}
     listing.columns.update(others)
     unused = [heading for heading in others if heading != CUT_FROM]
     if unused:
         listing.notes.append(f"{table.source}: not read as a path, label, range or split: {', '.join(unused)[:400]}.")
+
+
+def _unescaped(column: Texts) -> Texts:
+    return Texts.of(map(unescape, column)) if b"'" in column.block else column

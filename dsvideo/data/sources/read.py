@@ -46,7 +46,14 @@ def read_index(
     """
     reading = reading or Reading()
     listings = [listing for source in each_source(sources) for listing in read_source(source, reading, classes, split)]
-    return join_listings(listings, reading, classes, split)
+    try:
+        return join_listings(listings, reading, classes, split)
+    except UserError as error:
+        if not (classes and reading.any_labels):
+            raise
+        index = read_index(sources, reading, split=split)
+        index.notes.append(f"{error} That does not matter if the labels are no single classes.")
+        return index
 
 
 def each_source(sources: Sources) -> Iterator[Source]:

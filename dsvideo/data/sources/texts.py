@@ -1,5 +1,6 @@
-"""Millions of short strings in little memory."""
+"""Millions of short strings in little memory, and how they stay text in a spreadsheet."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Self, TypeVar
@@ -7,6 +8,10 @@ from typing import Self, TypeVar
 import numpy as np
 
 Item = TypeVar("Item")
+
+# What a spreadsheet takes for a formula, or a reader for padding or a comment.
+UNSAFE = re.compile(r"""^[-=+@'"#~\s]|\s\Z""")
+_SIGNED_NUMBER = re.compile(r"[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
 class Texts:
@@ -87,6 +92,15 @@ def batches(items: Iterable[Item], size: int = 512) -> Iterator[list[Item]]:
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch
+
+
+def escape(text: str) -> str:
+    """A cell that a spreadsheet shows as it is."""
+    return "'" + text if UNSAFE.search(text) and not _SIGNED_NUMBER.fullmatch(text) else text
+
+
+def unescape(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and UNSAFE.search(cell[1:]) else cell
 
 
 def _pack(strings: Sequence[str]) -> bytes:

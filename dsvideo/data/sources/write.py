@@ -10,67 +10,60 @@ from typing import BinaryIO
 
 import numpy as np
 
-from dsvideo.data.sources.headings import HEADINGS, WRITTEN_HEADINGS, plain, range_role
+from dsvideo.data.sources.headings import WRITTEN_HEADINGS, written_heading
 from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.listing import CUT_FROM, UNREAD_LABELS
-from dsvideo.data.sources.numbers import to_number
-from dsvideo.data.sources.texts import Texts
+from dsvideo.data.sources.listing import CUT_FROM, LISTED_LABELS
+from dsvideo.data.sources.texts import UNSAFE, Texts, escape
 from dsvideo.data.video import NO_LABEL, Video
-
-# What a spreadsheet takes for a formula, or a reader for padding or a comment.
-_UNSAFE = re.compile(r"""^[-=+@'"#~\s]|\s\Z""")
-
-
-_ROLE_WORDS = {word for role in ("label", "class", "offset", "total") for word in HEADINGS[role].split()} | {"path"}
 
 Cell = str | int | float | None
 
 
-def write_rows(file: BinaryIO, folder: Path, index: VideoIndex, copies: Iterable[Video] | None = None) -> None:
+def write_rows(
+    file: BinaryIO, folder: Path, index: VideoIndex, copies: Iterable[Video] | None = None, split: str | None = None
+) -> None:
     """Writes a CSV with the labels, ranges and other columns of `index`, into a file that lies in `folder`.
 
     Videos below that folder move with it. `copies` has a video for each row, which takes the place of the row's own.
+    A list that is one `split` of several says so, and then no other column can be taken for the split.
     """
     text = io.StringIO()
-    csv.writer(text).writerows(_rows(folder, index, copies))  # CRLF line ends make it quote both characters.
+    csv.writer(text).writerows(_rows(folder, index, copies, split))  # CRLF line ends make it quote both characters.
     content = text.getvalue()
     # Without the byte order mark, Excel would have to guess the encoding.
     file.write(content.encode("ascii" if content.isascii() else "utf-8-sig", "surrogateescape"))
 
 
-def escape(text: str) -> str:
-    """A cell that a spreadsheet shows as it is."""
-    return "'" + text if _UNSAFE.search(text) and to_number(text) is None else text
-
-
-def unescape(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _UNSAFE.search(cell[1:]) else cell
-
-
-def _rows(folder: Path, index: VideoIndex, copies: Iterable[Video] | None) -> Iterator[Sequence[Cell]]:
+def _rows(
+    folder: Path, index: VideoIndex, copies: Iterable[Video] | None, split: str | None
+) -> Iterator[Sequence[Cell]]:
     prefix = f"{folder.resolve()}/"
     time_headings = ["start_time", "end_time"] if index.has_times else []
     number_headings = list(index.classes) if index.label_kind == "numbers" and len(index.classes) > 1 else []
-    others = {heading: column for heading, column in index.columns.items() if heading != UNREAD_LABELS}
+    others = dict(index.columns)
+    listed = others.pop(LISTED_LABELS, Texts.blank(len(index)))
+    by_name = any(re.search(r"[^-+\d\s.,;|\[\]]", cell) for cell in listed)  # A column has names or numbers.
     if copies is not None:
         copies = list(copies)
         if CUT_FROM not in others and _parts_a_recording(index, copies):
             others[CUT_FROM] = Texts.of(index.paths())
-    headings = [*WRITTEN_HEADINGS, *time_headings, *map(escape, number_headings), *map(_other_heading, others)]
-    yield headings
+    headings = [*WRITTEN_HEADINGS, *time_headings, *map(written_heading, [*number_headings, *others])]
+    yield [*headings, "split"] if split else headings
 
     for place, video in zip(range(len(index)), index if copies is None else copies, strict=True):
-        row = [_path_cell(video, prefix), *_label_cells(index, place), video.start or None, video.total]
+        label = (escape(listed[place]), None) if listed[place] else _label_cells(index, place, by_name)
+        row = [_path_cell(video, prefix), *label, video.start or None, video.total]
         if time_headings:
             row += [video.start_time if video.is_timed else None, video.end_time]
         if number_headings:
             row += [None if np.isnan(number) else number for number in index.targets(place).tolist()]
         row += [escape(column[place]) for column in others.values()]
-        yield row
+        yield [*row, split] if split else row
 
-    if index.label_kind == "class" and UNREAD_LABELS not in index.columns:
-        for label in np.setdiff1d(np.arange(len(index.classes)), index.labels).tolist():
-            yield [None, label, escape(index.classes[label]), *[None] * (len(headings) - 3)]
+    if index.label_kind == "class":
+        for number in np.setdiff1d(np.arange(len(index.classes)), index.labels[~listed.filled() & (not by_name)]):
+            if index.classes[number] != str(number) or number == len(index.classes) - 1 or by_name:
+                yield [None, number, escape(index.classes[number]), *[None] * (len(headings) + bool(split) - 3)]
 
 
 def _parts_a_recording(index: VideoIndex, copies: Sequence[Video]) -> bool:
@@ -78,29 +71,19 @@ def _parts_a_recording(index: VideoIndex, copies: Sequence[Video]) -> bool:
     return len({video.path for video in copies}) > len(set(index.paths()))
 
 
-def _other_heading(heading: str) -> str:
-    """Renames a column that the next reading would otherwise take for a label or a range."""
-    if plain(heading) in _ROLE_WORDS or range_role(heading):
-        return f"original_{heading}"
-    return escape(heading)
-
-
 def _path_cell(video: Video, prefix: str) -> str:
     name = str(Path(video.path).absolute()).removeprefix(prefix)
-    if not name.startswith("/") and (_UNSAFE.match(name) or "\\" in name or name == "path"):
+    if not name.startswith("/") and (UNSAFE.match(name) or "\\" in name or name == "path"):
         name = f"./{name}"
     return f"{name}/" if name[-1].isspace() else name
 
 
-def _label_cells(index: VideoIndex, place: int) -> tuple[Cell, Cell]:
+def _label_cells(index: VideoIndex, place: int, by_name: bool) -> tuple[Cell, Cell]:
     """The cells under "label" and "class"."""
-    unread = index.columns.get(UNREAD_LABELS)
-    if unread is not None and unread[place]:
-        return escape(unread[place]), None
     label = index[place].label
     if label != NO_LABEL:
         name = escape(index.classes[label])
-        return (label, name) if unread is None else (name, None)
+        return (name, None) if by_name else (label, name)
     targets = index.targets(place) if index.label_kind != "class" else np.zeros(0)
     if not len(targets) or np.isnan(targets).any():
         return None, None

@@ -14,6 +14,7 @@ from dsvideo.data.decode.reader import NOMINAL_FPS
 from dsvideo.data.sources.splits import Splits
 from dsvideo.data.sources.write import write_rows
 from dsvideo.data.tools.survey import Survey, survey
+from dsvideo.system import manifest
 from dsvideo.system.outputs import Outputs, claiming
 
 NAMED_IN_A_NOTE = 3
@@ -28,42 +29,45 @@ class Problem(NamedTuple):
 
 
 class Check:
-    """One run of `dsvideo check`. `clean_list` names the training list, and the validation list is put beside it."""
+    """One run of `dsvideo check`. `clean_list` names the training list, and the others are put beside it."""
 
     def __init__(self, splits: Splits, decoder: str, clean_list: Path | None = None) -> None:
-        self.indexes = {"train": splits.train}
-        if splits.val is not None:
-            self.indexes["val"] = splits.val
+        parts = {"train": splits.train, "val": splits.val, "test": splits.test}
+        self.indexes = {split: index for split, index in parts.items() if index is not None}
         self.videos = sum(map(len, self.indexes.values()))
-        self._list_notes = splits.notes
+        self._list_notes = list(dict.fromkeys([*splits.notes, *(splits.test.notes if splits.test else ())]))
         self._decoder = decoder
-        self.clean_lists: dict[str, Path] = {}
+        self._claimed: dict[str, Path] = {}
         if clean_list is not None:
-            names = {"train": clean_list, "val": clean_list.with_stem(f"{clean_list.stem}_val")}
-            self.clean_lists = {split: names[split] for split in self.indexes}
+            self._claimed = {split: clean_list.with_stem(f"{clean_list.stem}_{split}") for split in parts}
+            self._claimed["train"] = clean_list
+        self.clean_lists = {split: path for split, path in self._claimed.items() if split in self.indexes}
         self._surveys: dict[str, Survey] = {}
         self._problems: list[Problem] = []
 
     def claim_clean_lists(self) -> AbstractContextManager[Outputs]:
         """Enter this first, so that nobody learns after hours of reading that the lists cannot be written."""
         sources = [source for index in self.indexes.values() for source in index.sources]
-        return claiming("check", list(self.clean_lists.values()), inputs=sources, flag="--write_clean")
+        # A list that an earlier check wrote for a split that is gone would pass for a part of the new ones.
+        stale = [path for path in self._claimed.values() if path.name in manifest.read(path.parent, "check")]
+        paths = list(dict.fromkeys([*self.clean_lists.values(), *stale]))
+        return claiming("check", paths, inputs=sources, flag="--write_clean")
 
     def run(self, workers: int, advance: Callable[[int], None]) -> None:
         self._surveys = survey(self.indexes, self._decoder, workers, advance)
         self._problems = list(_find_problems(self._surveys))
 
-    def report(self, global_batch: int) -> dict[str, Any]:
+    def report(self, global_batch: int | None) -> dict[str, Any]:
         counts = Counter(problem.kind for problem in self._problems)
         return {
             "videos": self.videos,
             "unreadable": counts["unreadable"] + counts["missing"],
             "missing": counts["missing"],
             "misread": counts["misread"],
-            "duplicates": counts["same_path"] + counts["same_content"],
+            "duplicates": counts["same_path"] + counts["other_label"] + counts["same_content"],
             "overlap": counts["overlap"],
             "global_batch": global_batch,
-            "updates_per_epoch": len(self.indexes["train"]) // global_batch,
+            "updates_per_epoch": global_batch and len(self.indexes["train"]) // global_batch,
             "splits": {split: part.summary() for split, part in self._surveys.items()},
             "problems": [
                 {"kind": kind, "split": split, "path": self.indexes[split][place].path, "reason": reason}
@@ -77,9 +81,11 @@ class Check:
         for split, path in self.clean_lists.items():
             index = self.indexes[split]
             clean = np.ones(len(index), bool)
-            clean[[problem.place for problem in self._problems if problem.split == split]] = False
+            # Two labels for one range add up, or only the user can say which is right.
+            left_out = [place for kind, part, place, _ in self._problems if part == split and kind != "other_label"]
+            clean[left_out] = False
             with outputs.open(path) as file:
-                write_rows(file, path.parent, index.select(clean))
+                write_rows(file, path.parent, index.select(clean), split=split if len(self.indexes) > 1 else None)
 
 
 def _find_problems(surveys: dict[str, Survey]) -> Iterator[Problem]:
@@ -92,19 +98,20 @@ def _find_problems(surveys: dict[str, Survey]) -> Iterator[Problem]:
                 yield Problem("misread", split, place, recording.misread)
         for place, first in part.repeats().items():
             yield _repeat(part, split, place, first)
-    if "val" in surveys:
-        val = surveys["val"]
-        for place, place_in_val in surveys["train"].shared_with(val).items():
-            yield Problem("overlap", "train", place, f"validation has it as {val.index[place_in_val].path}")
+    for split, name in (("val", "validation"), ("test", "the test split")):
+        if other := surveys.get(split):
+            for place, place_there in surveys["train"].shared_with(other).items():
+                yield Problem("overlap", "train", place, f"{name} has it as {other.index[place_there].path}")
 
 
 def _repeat(part: Survey, split: str, place: int, first: int) -> Problem:
     video, earlier = part.index[place], part.index[first]
+    same_label = part.label(place) == part.label(first)
     if video.path == earlier.path:
-        kind, reason = "same_path", "repeats an earlier entry"
+        kind, reason = "same_path" if same_label else "other_label", "repeats an earlier entry"
     else:
         kind, reason = "same_content", f"a copy of {earlier.path}"
-    if video.label != earlier.label:
+    if not same_label:
         reason += ", with another label"
     return Problem(kind, split, place, reason)
 

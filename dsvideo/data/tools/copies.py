@@ -3,13 +3,19 @@
 import hashlib
 import os
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
+from urllib.parse import quote, unquote_to_bytes
 
 import av
 
+from dsvideo.data.content import UNREADABLE, Origin, mark, origin
 from dsvideo.data.decode.demux import open_local
+from dsvideo.data.decode.length import extent
+from dsvideo.data.footage import stretches_of
 from dsvideo.data.tools.transcode import transcode
 from dsvideo.data.video import Video
 from dsvideo.system.files import replacing, writing
@@ -38,6 +44,11 @@ class Copies:
         """The row that takes a row's place in the prepared list."""
         return replace(video, path=str(self.path(video)), start=0, total=None)
 
+    def holds(self, video: Video) -> bool:
+        """Whether there is a copy for a row, and its range starts before the end of it."""
+        copy = self.path(video)
+        return copy.exists() and not (video.start_time and video.start_time >= _end(copy, copy.stat().st_mtime_ns))
+
     def update(self, original: Video, needs_times: bool) -> bool:
         """Encode a copy unless it is up to date, and say whether it was encoded. Runs in a worker.
 
@@ -45,16 +56,36 @@ class Copies:
         """
         target = self.path(original)
         stamp = _stamp(Path(original.path))
-        # An original may be deleted once it has a copy.
-        if target.exists() and (stamp is None or _is_copy_of(target, Path(original.path), stamp, needs_times)):
+        if target.exists() and stamp is None:  # An original may be deleted once it has a copy.
+            return False
+        if target.exists() and _is_copy_of(target, Path(original.path), stamp, needs_times):
+            if origin(original.path).key not in (origin(str(target)).key, UNREADABLE):  # Releases before 0.3 set none.
+                with writing(target), target.open("ab") as copy:
+                    copy.write(_mark_of(original))
             return False
         staged = self.folder / PARTIAL / uuid.uuid4().hex
+        tags = {"comment": stamp or "", "description": quote(os.fsencode(original.path))}
         with writing(target):
             with replacing(staged) as file:
-                transcode(original, file, self.short_side_size, self.fps, comment=stamp or "")
+                transcode(original, file, self.short_side_size, self.fps, tags)
+                file.seek(0, os.SEEK_END)
+                file.write(_mark_of(original))
             target.parent.mkdir(parents=True, exist_ok=True)
             staged.replace(target)
         return True
+
+    def delete_unused(self, originals: Iterable[Video]) -> list[Path]:
+        """Deletes the copies of all other videos. Returns those that stay, since they may be all that is left."""
+        used = set(map(self.path, originals))
+        unused = [path for path in self.folder.glob(f"videos/*/*-{'[0-9a-f]' * 16}.mp4") if path not in used]
+        recordings = {origin(str(path)).key for path in used} - {UNREADABLE} if unused else set()
+        for path in unused:
+            original = os.fsdecode(unquote_to_bytes(_tags(path).get("description", "")))
+            if os.path.exists(original) or origin(str(path)).key in recordings:  # noqa: PTH110
+                path.unlink()
+                with suppress(OSError):
+                    path.parent.rmdir()
+        return sorted(filter(Path.exists, unused))
 
 
 def _stamp(original: Path) -> str | None:
@@ -70,13 +101,28 @@ def _stamp(original: Path) -> str | None:
     return f"dsvideo copy of {hashlib.sha256(facts.encode()).hexdigest()[:16]}"
 
 
-def _is_copy_of(copy: Path, original: Path, stamp: str, needs_times: bool) -> bool:
+def _is_copy_of(copy: Path, original: Path, stamp: str | None, needs_times: bool) -> bool:
+    tags = _tags(copy)
+    if "comment" in tags:
+        return tags["comment"] == stamp
+    if needs_times or not tags:  # The first release stamped no copy, and evened out the times of its frames.
+        return False
+    # Moving a file in keeps its mtime, but cannot keep its ctime.
+    status = original.stat()
+    return max(status.st_mtime, status.st_ctime) <= copy.stat().st_mtime
+
+
+def _tags(copy: Path) -> dict[str, str]:
+    """A damaged file has none."""
     with suppress(av.FFmpegError), open_local(copy) as file:
-        if "comment" in file.metadata:
-            return file.metadata["comment"] == stamp
-        if needs_times:  # The first release stamped no copy, and evened out the times of its frames.
-            return False
-        # Moving a file in keeps its mtime, but cannot keep its ctime.
-        status = original.stat()
-        return max(status.st_mtime, status.st_ctime) <= copy.stat().st_mtime
-    return False
+        return file.metadata
+    return {}
+
+
+def _mark_of(original: Video) -> bytes:
+    return mark(Origin(*stretches_of([original], [original.path])[0].tolist()))
+
+
+@lru_cache(maxsize=4096)
+def _end(copy: Path, changed: int) -> float:
+    return extent(Video(str(copy)))[1]

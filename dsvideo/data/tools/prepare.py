@@ -4,32 +4,28 @@ import json
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dsvideo.data.decode.length import duration
 from dsvideo.data.decode.pool import Pool, WorkerLost
+from dsvideo.data.sources.folders import LIST_SUFFIXES
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.listing import SPLITS
 from dsvideo.data.sources.read import read_index
 from dsvideo.data.sources.splits import split_names
-from dsvideo.data.sources.write import write_rows
 from dsvideo.data.tools.copies import PARTIAL, Copies, original_of
 from dsvideo.data.tools.jobs import as_finished
+from dsvideo.data.tools.prepared_lists import UNREADABLE, Lists
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo, UserError
 from dsvideo.settings.reading import Reading
-from dsvideo.system.files import locking, replacing, write_text, writing
-from dsvideo.system.outputs import Outputs, claiming
+from dsvideo.system.files import locking, write_text, writing
 
 FORMAT_VERSION = 1
 SETTINGS = "prepared.json"
-UNREADABLE = "unreadable.txt"
 _LARGEST_SETTINGS = 2**26  # in bytes. A pattern such as *.mp4 makes each video a source.
 
 
@@ -41,6 +37,7 @@ class Progress:
     encoded: int = 0
     kept: int = 0  # finished by an earlier run
     unreadable: list[UnreadableVideo] = field(default_factory=list)
+    listed: dict[str, int] = field(default_factory=dict)  # the rows of each split's list
     notes: list[str] = field(default_factory=list)  # what reading the lists brought up
 
     @property
@@ -69,27 +66,66 @@ def prepare(
         folder.mkdir(parents=True, exist_ok=True)
     with locking(folder / SETTINGS), writing(folder):
         _refuse_other_content(folder, settings)  # Another command may have finished here in the meantime.
-        _begin(splits, copies, settings)
-        try:
-            with Pool(min(workers, len(originals))) as pool:
-                jobs = ((pool.submit(copies.update, video, video.path in timed), video) for video in originals)
-                for future, original in as_finished(jobs, workers):
-                    _count(progress, future, original, copies)
-                    report(progress)
-        finally:
-            shutil.rmtree(folder / PARTIAL, ignore_errors=True)
-        _finish(splits, copies, progress)
+        write_text(folder / SETTINGS, json.dumps({"format_version": FORMAT_VERSION, **settings}, indent=2))
+        lists = Lists(splits, copies)
+        lists.adopt_earlier()
+        if lists.present() != splits.keys():  # Without lists, a half-done folder would pass for a smaller data set.
+            with lists.claim() as outputs:
+                lists.write(outputs, splits)
+        with lists.claim() as outputs:
+            _encode(originals, timed, copies, workers, progress, report)
+            places = {split: _usable_places(index, copies, progress) for split, index in splits.items()}
+            lists.write(outputs, {split: splits[split].select(rows) for split, rows in places.items() if rows})
+            progress.listed = {split: len(rows) for split, rows in places.items()}
+            if progress.unreadable:
+                progress.unreadable.sort(key=str)
+                with outputs.open(folder / UNREADABLE) as file:
+                    file.writelines(os.fsencode(f"{error}\n") for error in progress.unreadable)
+        for split in (split for split, rows in places.items() if not rows):
+            raise UserError(f"No {split} video is readable. {folder / UNREADABLE} gives each one's reason.")
+        if unused := copies.delete_unused(originals):
+            progress.notes.append(
+                f"No list names {unused[0]} any more ({len(unused):,} such copies in all). "
+                "They are kept because their originals were not found. Delete them if you do not need them."
+            )
     return progress
 
 
+def _encode(
+    originals: Collection[Video],
+    timed: set[str],
+    copies: Copies,
+    workers: int,
+    progress: Progress,
+    report: Callable[[Progress], None],
+) -> None:
+    (copies.folder / PARTIAL).mkdir(exist_ok=True)
+    try:
+        with Pool(min(workers, len(originals))) as pool:
+            jobs = ((pool.submit(copies.update, video, video.path in timed), video) for video in originals)
+            for future, original in as_finished(jobs, workers):
+                _count(progress, future, original, copies)
+                report(progress)
+    finally:
+        shutil.rmtree(copies.folder / PARTIAL, ignore_errors=True)
+
+
 def _read_splits(sources: Sequence[str], reading: Reading) -> dict[str, VideoIndex]:
-    """A source that has no splits goes to the one that it is named after, or else to "train"."""
     members = defaultdict(list)
     for source in sources:
-        named_after = SPLITS.get(Path(source).stem.lower(), "train")
-        for split in split_names(source, reading) or [named_after]:
+        for split in split_names(source, reading) or [_named_split(source, sources)]:
             members[split].append(source)
     return {split: read_index(names, reading, split=split) for split, names in members.items()}
+
+
+def _named_split(source: str, sources: Sequence[str]) -> str:
+    """The split that a source is named after, or else "train". `check` puts clean_val.csv beside clean.csv."""
+    path = Path(source)
+    before, _, last = path.stem.lower().rpartition("_")
+    if before and path.suffix.lower() not in LIST_SUFFIXES:
+        return "train"
+    follows = before.endswith(tuple(SPLITS)) and all(Path(other).stem.lower() != before for other in sources)
+    return "train" if follows else SPLITS.get(last, "train")  # On its own, train_val.csv has the videos of both.
 
 
 def _settings(sources: Sequence[str], copies: Copies) -> dict[str, Any]:
@@ -129,26 +165,6 @@ def _read_settings(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is damaged. Choose another --output_dir.") from None
 
 
-def _begin(splits: dict[str, VideoIndex], copies: Copies, settings: dict[str, Any]) -> None:
-    folder = copies.folder
-    write_text(folder / SETTINGS, json.dumps({"format_version": FORMAT_VERSION, **settings}, indent=2))
-    # Without lists, a half-done folder would pass for a smaller data set.
-    missing = [split for split in splits if not (folder / f"{split}.csv").exists()]
-    with _claiming_lists(folder, missing) as outputs:
-        for split in missing:
-            _write_list(outputs, split, splits[split], copies)
-    (folder / PARTIAL).mkdir(exist_ok=True)
-
-
-def _claiming_lists(folder: Path, splits: Iterable[str]) -> AbstractContextManager[Outputs]:
-    return claiming("prepare", [folder / f"{split}.csv" for split in splits])
-
-
-def _write_list(outputs: Outputs, split: str, index: VideoIndex, copies: Copies) -> None:
-    with outputs.open(copies.folder / f"{split}.csv") as file:
-        write_rows(file, copies.folder, index, map(copies.stand_in, index))
-
-
 def _count(progress: Progress, future: Future[bool], original: Video, copies: Copies) -> None:
     try:
         encoded = future.result()
@@ -164,35 +180,13 @@ def _count(progress: Progress, future: Future[bool], original: Video, copies: Co
         progress.kept += 1
 
 
-def _finish(splits: dict[str, VideoIndex], copies: Copies, progress: Progress) -> None:
-    folder = copies.folder
-    usable = {split: _usable_places(index, copies, progress) for split, index in splits.items()}
-    progress.unreadable.sort(key=str)
-    if progress.unreadable:
-        with replacing(folder / UNREADABLE) as file:
-            file.writelines(os.fsencode(f"{error}\n") for error in progress.unreadable)
-    else:
-        (folder / UNREADABLE).unlink(missing_ok=True)
-    with _claiming_lists(folder, splits) as outputs:
-        for split, places in usable.items():
-            if places:
-                _write_list(outputs, split, splits[split].select(places), copies)
-    for split, places in usable.items():
-        if not places:
-            raise UserError(f"No {split} video is readable. {folder / UNREADABLE} gives each one's reason.")
-
-
 def _usable_places(index: VideoIndex, copies: Copies, progress: Progress) -> list[int]:
     """The rows that have a copy. A range that starts after its recording's end joins the unreadable."""
-    seconds_in = cache(duration)
     places = []
     for place, video in enumerate(index):
-        copy = copies.path(video)
-        if not copy.exists():
-            continue
-        if video.start_time and video.start_time >= seconds_in(Video(str(copy))):
+        if copies.holds(video):
+            places.append(place)
+        elif copies.path(video).exists():
             reason = f"its range starts at {video.start_time:g} s, after the recording's end"
             progress.unreadable.append(UnreadableVideo(video.path, reason))
-        else:
-            places.append(place)
     return places

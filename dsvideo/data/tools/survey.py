@@ -38,6 +38,11 @@ class Survey:
         for path in self.index.paths():
             yield self.recordings[path].content if path in self.recordings else path
 
+    def label(self, place: int) -> Hashable:
+        """A row's class. A label of another kind may be in any of its other cells."""
+        label = self.index[place].label
+        return tuple(self.index.other_cells(place)) if label == NO_LABEL else label
+
     def repeats(self) -> dict[int, int]:
         """The places that have the path or content of an earlier one, and the same range, each with that place."""
         firsts: dict[Hashable, int] = {}

@@ -25,15 +25,17 @@ X264 = {
 FINE_TICK = Fraction(1, 10_000)  # in seconds, for frames that come at uneven times
 
 
-def transcode(video: Video, output: BinaryIO, short_side: int, fps: float | None = None, comment: str = "") -> None:
+def transcode(
+    video: Video, output: BinaryIO, short_side: int, fps: float | None = None, tags: dict[str, str] | None = None
+) -> None:
     """Write an MP4 of the same frames at the same times: upright, silent, and shrunk to `short_side` if larger.
 
     With `fps`, it holds the frames that are on show at that rate.
     """
-    with_reader(video, partial(_encode, output=output, short_side=short_side, comment=comment), fps=fps)
+    with_reader(video, partial(_encode, output=output, short_side=short_side, tags=tags or {}), fps=fps)
 
 
-def _encode(reader: Reader, span: Span, output: BinaryIO, short_side: int, comment: str) -> None:
+def _encode(reader: Reader, span: Span, output: BinaryIO, short_side: int, tags: dict[str, str]) -> None:
     output.seek(0)
     output.truncate()  # Another reader may have failed halfway.
     rate = Fraction(span.fps or reader.fps).limit_denominator(1001)
@@ -42,7 +44,7 @@ def _encode(reader: Reader, span: Span, output: BinaryIO, short_side: int, comme
     scaler = VideoReformatter()
     flags = Interpolation.BICUBIC | Interpolation.ACCURATE_RND
     with av.open(output, "w", format="mp4") as file:
-        file.metadata["comment"] = comment
+        file.metadata.update(tags)
         stream = file.add_stream("libx264", rate, options=X264)
         encoder = stream.codec_context
         encoder.time_base = tick

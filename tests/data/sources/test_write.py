@@ -63,7 +63,7 @@ def test_ranges_and_other_columns_survive_and_the_same_flags_still_work(root):
     index = read(root, content, **flags)
     again = written(root, index, **flags)
     assert (list(again), again.classes, again.fingerprint) == (list(index), index.classes, index.fingerprint)
-    assert again.other_columns == ("original_Duration (s)", "original_category", "=who")
+    assert again.other_columns == ("Duration (s)", "category", "=who")
     assert [again.other_cells(place) for place in (0, 1)] == [["0,1", "gait", "=1+1"], ["2", "gait", "-4"]]
 
 
@@ -98,3 +98,18 @@ def test_copies_of_one_recording_stay_together(root):
     again = written(root, index, [Video(str(root / f"{name}.mp4")) for name in "def"])
     assert labelled(again, root) == [("d.mp4", 0), ("e.mp4", 1), ("f.mp4", 1)]
     assert (group_numbers(again).tolist(), again.has_ranges, again.notes) == ([0, 1, 0], False, [])
+
+
+@pytest.mark.parametrize("scores", [(3, 3, 5), (3, 4, 5), (0.5, 1, 2)])
+def test_a_category_beside_scores_stays_a_column(root, scores):
+    content = "path,label,category\na.mp4,{},in\nb.mp4,{},out\nc.mp4,{},in\n".format(*scores)
+    again = written(root, read(root, content, any_labels=True), label_kind="numbers")
+    assert (again.targets()[:, 0].tolist(), list(again.columns["category"])) == (list(scores), ["in", "out", "in"])
+
+
+def test_names_with_commas_keep_their_numbers_and_their_parts(root):
+    (root / "labels.json").write_text('{"z": 0, "unused": 1, "x,y": 2}')
+    index = read(root, 'path,label\na.mp4,"x,y"\nb.mp4,z\n', any_labels=True)
+    again = written(root, index)
+    assert (again.classes, again.labels.tolist()) == (("z", "unused", "x,y"), [2, 0])
+    assert written(root, index, label_kind="classes").classes == ("x", "y", "z")
