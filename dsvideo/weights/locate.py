@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -85,18 +86,23 @@ def _in_folder(folder: Path) -> Path:
 def _from_hub(repository: Repository) -> Path:
     try:
         return _download(repository)
-    except HubError:
+    except HubError as error:
         cached = repository.cached_folder()
         names = [file.relative_to(cached).as_posix() for file in cached.rglob("*")] if cached else []
         files = _weight_files(names)
-        if cached is None or len(files) != 1:
+        if cached is None or len(files) != 1 or not set(_shards(cached / files[0])) <= set(names):
             raise
+        print(f"Using the cached copy of {repository} ({error.reason}).", file=sys.stderr, flush=True)
         return cached / files[0]
+
+
+def _shards(path: Path) -> list[str]:
+    return shards_of(path) if path.suffix == ".json" else []
 
 
 def _download(repository: Repository) -> Path:
     """The small files come first, so that a model which we cannot use is refused before its weights are fetched."""
-    names = repository.list_files()
+    repository, names = repository.look_up()
     if CONFIG in names:
         refuse_by_config(repository.download(CONFIG).parent, str(repository))
     files = _weight_files(names)
@@ -114,7 +120,7 @@ def _download(repository: Repository) -> Path:
         with suppress(HubError):  # It only names the licence.
             repository.download(_CARD)
     path = repository.download(files[0])
-    if path.suffix == ".json":
-        for shard in shards_of(path):
-            repository.download(shard)
+    for shard in _shards(path):
+        repository.download(shard)
+    repository.mark_cached()
     return path

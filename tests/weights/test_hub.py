@@ -1,19 +1,25 @@
 """The real hub client against a small local server that speaks the hub's protocol."""
 
 import hashlib
+import itertools
 import json
+import math
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
 
 from dsvideo.errors import UserError
 from dsvideo.weights.load import fit, load_model, open_weights
 from tests.weights.tiny import CLASSIFIER, assert_same, make, save
 
 NAME = "lab/model"
+
+
+def commit_of(files):
+    return hashlib.sha1(repr(files).encode()).hexdigest()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -26,24 +32,27 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self):
         hub, path = self.server, self.path.partition("?")[0]
         is_listing = path.startswith("/api/")
+        hub.requests += 1
         failure = hub.listing_failure if is_listing else hub.file_failure
+        if hub.requests > hub.outage_after:
+            failure = (410, "")  # The client would try a 503 again for half a minute.
         if failure == "silence":
             hub.closing.wait()
             return b""
         if failure:
-            return self.send(failure[0], {"X-Error-Code": failure[1]})
+            return self.send(failure[0], {"X-Error-Code": failure[1], "X-Error-Message": "Back\tat noon"})
         if NAME not in path:
             return self.send(401, {"X-Error-Code": "RepoNotFound"})
         revision, _, file = path.partition("/revision/" if is_listing else "/resolve/")[2].partition("/")
-        revision = revision or "main"
-        if revision not in hub.revisions:
+        files = (hub.revisions | {commit_of(files): files for files in hub.revisions.values()}).get(revision or "main")
+        if files is None:
             return self.send(404, {"X-Error-Code": "RevisionNotFound"})
-        files, commit = hub.revisions[revision], hashlib.sha1(revision.encode()).hexdigest()
         if is_listing:
-            listing = {"id": NAME, "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+            listing = {"id": NAME, "sha": commit_of(files), "siblings": [{"rfilename": name} for name in files]}
             return self.send(200, {}, json.dumps(listing).encode())
         hub.asked_for.add(file)
-        return self.send(200, {"X-Repo-Commit": commit, "ETag": hashlib.sha1(files[file]).hexdigest()}, files[file])
+        headers = {"X-Repo-Commit": commit_of(files), "ETag": hashlib.sha1(files[file]).hexdigest()}
+        return self.send(200, headers, files[file])
 
     def send(self, status, headers, body=b""):
         self.send_response(status)
@@ -60,6 +69,7 @@ class Handler(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.listing_failure = server.file_failure = None
+    server.requests, server.outage_after = 0, math.inf
     server.asked_for, server.closing = set(), threading.Event()
     server.revisions = {"main": {"model.safetensors": weights(tmp_path)}}
     endpoint = f"http://127.0.0.1:{server.server_port}"
@@ -90,6 +100,39 @@ def test_a_revision_can_be_named_and_the_cache_serves_in_an_outage(hub, tmp_path
     for hub.listing_failure in (None, (503, "")):
         assert_same(load_model(NAME), make(CLASSIFIER))
         assert_same(load_model(f"{NAME}@v1.0"), make(CLASSIFIER, seed=1))
+
+
+def test_an_outage_at_any_request_of_an_update_leaves_a_whole_model(hub, tmp_path, capsys):
+    def publish(seed):
+        index = json.dumps({"weight_map": {"head.bias": "part-1.safetensors"}}).encode()
+        files = {"model.safetensors.index.json": index, "part-1.safetensors": weights(tmp_path, seed)}
+        hub.revisions["main"] = files | {"README.md": b"Model %d" % seed}
+
+    def fetched(outage_after):
+        hub.requests, hub.outage_after = 0, outage_after
+        return load_model(NAME, encoder_num_heads=3)
+
+    publish(0)
+    fetched(math.inf)
+    for answered in itertools.count():
+        publish(answered + 1)
+        model = fetched(answered)
+        if hub.requests <= answered:
+            break
+        assert_same(model, make(CLASSIFIER))
+        assert "Using the cached copy of lab/model (HTTP 410: Back at noon)." in capsys.readouterr().err
+        assert_same(fetched(0), make(CLASSIFIER))
+    assert answered > 5
+    assert_same(model, make(CLASSIFIER, answered + 1))
+    assert_same(fetched(0), model)
+
+
+def test_half_of_a_sharded_model_in_the_cache_does_not_hide_the_hubs_error(hub):
+    hub.revisions["main"] = {"model.safetensors.index.json": b'{"weight_map": {"a": "part-1.safetensors"}}'}
+    hf_hub_download(NAME, "model.safetensors.index.json")
+    hub.listing_failure = (503, "")
+    with pytest.raises(UserError, match="HTTP 503"):
+        open_weights(NAME)
 
 
 def test_weights_under_another_name_come_with_their_licence_and_progress(hub, tmp_path, capsys):
@@ -148,6 +191,7 @@ def test_each_failure_gets_its_own_advice(hub, monkeypatch, stage, failure, mess
     with pytest.raises(UserError, match=message) as error:
         open_weights(NAME)
     assert "spelling" not in str(error.value)
+    assert ("Timeout" if failure == "silence" else f"(HTTP {failure[0]}: Back at noon)") in str(error.value)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 import timm
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
 
 from dsvideo.errors import UserError
@@ -207,6 +208,13 @@ def test_a_classifier_starts_from_the_image_models_features_and_is_stored_whole(
     assert torch.equal(load_model(save(tmp_path / "run/model.safetensors", model))(clips), model(clips))
 
 
+def skip_unless_the_hubs_own_client_gets(name):
+    try:
+        hf_hub_download(name, "model.safetensors")
+    except Exception as error:
+        pytest.skip(f"{name} is neither cached nor within reach: {error}")
+
+
 @pytest.mark.parametrize(
     ("name", "mean", "std"),
     [
@@ -219,8 +227,9 @@ def test_a_classifier_starts_from_the_image_models_features_and_is_stored_whole(
 def test_the_published_models(name, mean, std):
     try:
         weights = open_weights(name)
-    except HubError as error:
-        pytest.skip(str(error))
+    except HubError:
+        skip_unless_the_hubs_own_client_gets(name)
+        raise
     assert weights.architecture.input_size == 224
     image, folder = picture(224), weights.path.parent
     expected = patch_features(transformers.AutoModel.from_pretrained(folder), normalised(image, mean, std))
