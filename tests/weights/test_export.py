@@ -87,6 +87,8 @@ def session_of(path):
 )
 def test_onnx_gives_our_outputs_at_any_batch_size(export, tmp_path, architecture):
     pytest.importorskip("onnxscript")
+    import onnx
+
     model = make(architecture)
     status, output = export(model, "onnx")
     assert status == 0, output
@@ -99,6 +101,9 @@ def test_onnx_gives_our_outputs_at_any_batch_size(export, tmp_path, architecture
     metadata = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
     assert (metadata["classes"], metadata["fps"]) == (list(architecture.classes), architecture.fps)
     assert str(ROOT).encode() not in (tmp_path / "out/model.onnx").read_bytes()
+    assert [(opset.domain, opset.version) for opset in onnx.load(tmp_path / "out/model.onnx").opset_import] == [
+        ("", 18)
+    ]
 
 
 def test_the_onnx_example_agrees_with_dsvideo_and_a_wrong_export_replaces_nothing(

@@ -20,6 +20,7 @@ from dsvideo.system.outputs import Outputs
 FORMAT_VERSION = 1  # of the metadata
 _FILE = "model.onnx"
 _PRODUCER = "dsvideo"
+_OPSET = 18  # The oldest that the exporter writes. Its default changes with torch, and old runtimes refuse new ones.
 _MOST_BYTES = 2**31 - 2**26  # A file is one protobuf message, which ends at 2 GiB. The graph needs a little of it.
 _TOLERANCE = 1e-3  # of the largest output
 
@@ -81,6 +82,7 @@ def _trace(deployed: _Deployed, architecture: Architecture) -> Any:
             input_names=["clips"],
             output_names=[head_output, "features"] if architecture.classes else ["features"],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
+            opset_version=_OPSET,
             dynamo=True,
             verbose=False,
         )
