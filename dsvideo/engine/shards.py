@@ -90,7 +90,7 @@ class State:
         loss_scaler = None
         if scaler.dynamic:
             loss_scaler = {key: getattr(scaler, key) for key in _SCALER}
-            loss_scaler["scale_power"] = self._scale_power
+            loss_scaler["suited_power"] = self._scale_power
         return {"adam_step": int(self._adam[self._flats[0]]["step"]), "loss_scaler": loss_scaler}
 
     def load_scalars(self, scalars: Mapping[str, Any]) -> None:
@@ -102,8 +102,12 @@ class State:
         for key in _SCALER:
             setattr(scaler, key, stored[key])
         # With half the share of the batch, a rank's gradients are twice as large, so the scale must halve.
-        # Checkpoints of dsvideo 0.1 do not say what their scale suited, and it is kept.
-        shift = self._scale_power - stored.get("scale_power", self._scale_power)
+        if "suited_power" in stored:
+            shift = self._scale_power - stored["suited_power"]
+        elif "scale_power" in stored:  # dsvideo 0.2 counted no power under 16.
+            shift = max(16, self._scale_power) - stored["scale_power"]
+        else:  # dsvideo 0.1 did not say what its scale suited.
+            shift = 0
         scaler.cur_scale = max(scaler.cur_scale * 2**shift, scaler.min_scale)
 
     def _copy_master_weights_to_model(self) -> None:

@@ -150,10 +150,10 @@ def loss_scale_power(split: Split) -> int:
     """The fp16 loss scale that suits this split, as a power of two.
 
     2**16 suits the mean loss of a micro-batch of 32 clips or more. Here each clip's loss is divided by a rank's
-    whole share of the update, so the scale grows with that share.
+    whole share of the update, so the scale grows and shrinks with that share.
     """
     share = split.clips / split.ranks
-    return 16 + max(0, int(math.log2(share / max(32, split.batch_size))))
+    return 16 + int(math.log2(share / max(32, split.batch_size)))
 
 
 def engine_config(layout: Layout, recipe: Recipe, split: Split) -> dict[str, Any]:

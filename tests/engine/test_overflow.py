@@ -88,7 +88,7 @@ def test_an_overflow_in_the_forward_pass_leaves_the_loss_scale_alone():
         overflowing = planted_weights(plan, PLANTED["residual"], 6e4)
         outcomes = [first_update(engine, plan, world, weights) for weights in (overflowing, random_weights(plan))]
         engine.close()
-    assert [(outcome.skipped, outcome.loss_scale) for outcome in outcomes] == [(True, 2**16), (False, 2**16)]
+    assert [(outcome.skipped, outcome.loss_scale) for outcome in outcomes] == [(True, 2**13), (False, 2**13)]
 
 
 def test_fine_tuning_weights_that_overflow_stops_without_a_score(dsvideo, videos, tmp_path):
@@ -126,5 +126,16 @@ def test_the_loss_scale_follows_a_ranks_share_of_the_batch():
         scale, stored_by_many = resumed_scale(32, stored)
         assert scale == 2**15
         assert resumed_scale(2048, stored_by_many)[0] == 2**21
-        del stored["loss_scaler"]["scale_power"]  # as dsvideo 0.1 stored it
-        assert resumed_scale(2048, stored)[0] == 2**21
+        assert resumed_scale(2, stored)[0] == 2**11
+
+        del stored["loss_scaler"]["suited_power"]  # as dsvideo 0.1 stored it
+        assert resumed_scale(2048, stored)[0] == resumed_scale(2, stored)[0] == 2**21
+        stored["loss_scaler"] |= {"cur_scale": 2**14, "scale_power": 16}  # as 0.2 did, for a share of 32 or less
+        assert [resumed_scale(share, stored)[0] for share in (2, 32, 2048)] == [2**14, 2**14, 2**20]
+
+
+def test_a_small_batch_skips_none_of_its_first_updates(dsvideo, videos, tmp_path):
+    settings = {"precision": "fp16", "global_batch": 2, "max_steps": 5, "encoder_embed_dim": None}
+    assert dsvideo("finetune", *flags(data_path=videos, output_dir=tmp_path, **settings))[0] == 0
+    assert column(tmp_path, "skipped") == [False] * 5
+    assert column(tmp_path, "loss_scale") == [2**12] * 5

@@ -111,7 +111,7 @@ def test_a_non_finite_gradient_on_one_rank_skips_the_update_on_all(found, file, 
     assert column(first, "skipped") == column(second, "skipped") == [False, True, True, False]
     assert column(first, "untouched") == [False, True, True, False]
     assert all(column(first, "finite"))
-    scales = [2**16, 2**16, 2**15, 2**14] if precision == "fp16" else [1] * 4
+    scales = [2**13, 2**13, 2**12, 2**11] if precision == "fp16" else [1] * 4
     assert column(first, "loss_scale") == column(second, "loss_scale") == scales
 
 
