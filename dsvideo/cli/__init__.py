@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 
 from dsvideo import __version__
+from dsvideo.distributed.signals import ending_at_once
 from dsvideo.errors import ReportedElsewhere, UserError, did_you_mean
 from dsvideo.system.printing import discard_output, escaping_output
 
@@ -28,6 +29,7 @@ COMMANDS = {
 
 
 @escaping_output()
+@ending_at_once()
 def main(argv: Sequence[str] | None = None) -> int:
     # The deepspeed launcher puts --local_rank before the command. LOCAL_RANK says the same.
     words = [w for w in (sys.argv[1:] if argv is None else argv) if not re.fullmatch(r"--local.rank=\d+", w)]
@@ -62,5 +64,3 @@ def _run(words: list[str]) -> int:
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        return 130

@@ -8,7 +8,7 @@ import torch
 
 from dsvideo.distributed.launchers import Place, find_place
 from dsvideo.distributed.torch_builds import has_kernels, install_advice
-from dsvideo.distributed.tuning import prepare_allocator
+from dsvideo.distributed.tuning import prepare_allocator, start_allocator
 from dsvideo.errors import ReportedElsewhere, UserError
 from dsvideo.system.cards import driver_cuda, visible_cards
 
@@ -107,7 +107,7 @@ def _try_card(device: torch.device) -> None:
         architectures = torch.cuda.get_arch_list() if torch.version.cuda else []  # ROCm has other names.
         if not architectures or has_kernels(architectures, capability):
             torch.cuda.set_device(device)
-            torch.ones(1, device=device).item()
+            start_allocator(device)
             return
     except RuntimeError as error:
         if "no kernel image" not in str(error):

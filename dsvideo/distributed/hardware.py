@@ -7,12 +7,14 @@ from dataclasses import replace
 
 import torch
 
+from dsvideo.distributed.tuning import release_memory
 from dsvideo.distributed.world import World
 from dsvideo.errors import UserError
 from dsvideo.plan.command import launch_words
 from dsvideo.plan.machine import Machine, default_workers
 from dsvideo.plan.memory import context_bytes
 from dsvideo.settings.fields import Fit
+from dsvideo.settings.units import shortened
 from dsvideo.system.host import available_cores, cpu_has_bf16, free_host_memory
 
 # cuBLAS, cuDNN, NCCL, Triton and the driver allocate outside torch, and report a failure in these words.
@@ -27,6 +29,7 @@ def find_machine(fit: Fit, world: World) -> Machine:
     on_gpu = world.device.type == "cuda"
     gpu_memory = fit.gpu_memory or 0
     if on_gpu:
+        release_memory(world.device)
         # The plan counts the whole context, of which this process has allocated about half by now.
         free = torch.cuda.mem_get_info(world.device)[0] + context_bytes(world.size) // 2
         gpu_memory = min(free, gpu_memory or free)
@@ -54,6 +57,18 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return cpu_has_bf16()
+
+
+def check_compiler(device: torch.device) -> None:
+    """Compile one small function. That alone shows what this torch and its Triton want of the host and the card."""
+    try:
+        torch.compile(lambda x: x + 1)(torch.ones(8, device=device))
+    except Exception as error:  # Each compiler has errors of its own.
+        lines = str(error).strip().splitlines() or [type(error).__name__]
+        raise UserError(
+            f"--compile does not work here ({shortened(lines[0], 200)}). It needs gcc, g++ and Python's headers, "
+            "and a card no older than the V100. Install them, or leave the flag out."
+        ) from None
 
 
 def peak_memory(device: torch.device) -> int:

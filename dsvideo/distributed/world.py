@@ -6,7 +6,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ from dsvideo.distributed.launchers import Place, find_place
 from dsvideo.distributed.lifeline import Lifeline, abandon
 from dsvideo.distributed.network import find_interface, source_address
 from dsvideo.distributed.startup import GiveUp, watching_start
-from dsvideo.distributed.tuning import share_cores
+from dsvideo.distributed.tuning import release_memory, share_cores
 from dsvideo.errors import ReportedElsewhere, UserError
 
 T = TypeVar("T")
@@ -103,13 +103,17 @@ def join(timeout: float = STARTUP_TIMEOUT, give_up: GiveUp = abandon, cpu_will_d
     if not _joined:
         _joined.append(_connect(timeout, give_up, cpu_will_do))
     world = _joined[0]
-    lifeline = world.lifeline
-    if lifeline is None:
+    with _watching(world, world.lifeline) if world.lifeline else nullcontext():
         yield world
-        return
+    release_memory(world.device)  # The process may go on to other work.
+
+
+@contextmanager
+def _watching(world: World, lifeline: Lifeline) -> Iterator[None]:
+    """End the block if another rank dies."""
     lifeline.armed = True
     try:
-        yield world
+        yield
         world.wait()  # A rank that leaves while another still talks makes that one abort.
     except BaseException as error:
         # Leave without closing the group, since NCCL would wait for ever for a rank that is still at work.

@@ -4,8 +4,6 @@ import importlib
 import os
 import platform
 import shutil
-import subprocess
-import sysconfig
 import tempfile
 from collections.abc import Callable
 from contextlib import closing
@@ -123,12 +121,12 @@ def _decoder(package: str) -> Finding:
 
 
 def _compiler() -> Finding:
-    compiler = os.environ.get("CXX", "c++")
-    command = [*compiler.split(), "-fsyntax-only", "-I", sysconfig.get_path("include"), "-x", "c++", "-"]
-    done = subprocess.run(command, input="#include <Python.h>\n", capture_output=True, text=True, timeout=60)
-    if done.returncode:
-        raise UserError(f"{compiler} cannot compile against Python's headers: {done.stderr}")
-    return Finding(f"{compiler} works, which only --compile needs")
+    import torch
+
+    from dsvideo.distributed.hardware import check_compiler
+
+    check_compiler(torch.device(os.environ.get("DS_ACCELERATOR", "cpu")))
+    return Finding("--compile works")
 
 
 def _shared_memory() -> Finding:
@@ -151,8 +149,6 @@ _CHECKS = (
         "warning",
         "PyAV is enough for nearly every file. On x86-64 Linux: pip install decord",
     ),
-    Check(
-        "compiler", _compiler, "warning", "For --compile, install g++ and Python's headers. Nothing else needs them."
-    ),
+    Check("compiler", _compiler, "warning", "Only --compile needs it."),
     Check("shared memory", _shared_memory, "warning", "NCCL needs it between GPUs. Give Docker --shm-size=2g."),
 )

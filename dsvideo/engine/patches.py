@@ -4,12 +4,15 @@ They replace private names of one version of DeepSpeed. To move to another versi
 and the private names that `shards.py` reads.
 """
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import ModuleType
 from typing import Any
 
 import torch.distributed as dist
+from torch import Tensor
 
 from dsvideo.errors import UserError
 from dsvideo.system.versions import DEEPSPEED
@@ -20,6 +23,7 @@ def patch_library(deepspeed: ModuleType) -> None:
     _skip_the_search_for_compilers(deepspeed)
     _allow_fp16_everywhere(deepspeed)
     _reuse_the_world_group(deepspeed)
+    _pin_only_what_the_host_allows(deepspeed)
 
 
 def patch_optimizer(zero: Any, stage: int) -> None:
@@ -62,6 +66,28 @@ def _reuse_the_world_group(deepspeed: ModuleType) -> None:
     The clone would also take a second set of NCCL's buffers, after the memory has been planned.
     """
     _replace(deepspeed.utils.groups, "_WORLD_GROUP", dist.group.WORLD)
+
+
+def _pin_only_what_the_host_allows(deepspeed: ModuleType) -> None:
+    """Some hosts, such as WSL2, pin little memory, and then fail with "CUDA error: out of memory" like a full card.
+
+    Ordinary memory gives the same results, more slowly.
+    """
+    accelerator = deepspeed.get_accelerator()
+
+    def pin_memory(tensor: Tensor, **options: Any) -> Tensor:
+        try:
+            return type(accelerator).pin_memory(accelerator, tensor, **options)
+        except RuntimeError:
+            _warn_once_of_unpinned_memory()
+            return tensor
+
+    _replace(accelerator, "pin_memory", pin_memory)
+
+
+@cache
+def _warn_once_of_unpinned_memory() -> None:
+    print("warning: This host cannot pin all that is offloaded, so copies to the GPU are slower.", file=sys.stderr)
 
 
 def _leave_the_loss_scale_alone(zero: Any) -> None:

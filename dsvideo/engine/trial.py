@@ -3,7 +3,6 @@
 Trials run without the engine, because a rank that ran out of memory inside a collective would hang the others.
 """
 
-import gc
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +13,8 @@ from torch import nn
 
 from dsvideo.data.sampling.loader import Batch, collate
 from dsvideo.data.sampling.samples import Slice
-from dsvideo.distributed.hardware import is_out_of_memory
+from dsvideo.distributed.hardware import check_compiler, is_out_of_memory
+from dsvideo.distributed.tuning import release_memory
 from dsvideo.distributed.world import World
 from dsvideo.engine.engine import DTYPES
 from dsvideo.errors import UserError
@@ -69,6 +69,8 @@ def on_out_of_memory(message: str) -> Iterator[None]:
 def measure_flops(task: Task, plan: Plan, device: torch.device) -> float:
     """Counted operations a second that the device sustains on the plan's micro-batch."""
     size = plan.split().batch_size
+    if plan.compiled:
+        check_compiler(device)
     with on_out_of_memory(f"A micro-batch of {size} does not fit this GPU. Time a smaller --batch_size."):
         model = stand_in(task, plan, device)
         batch = black_batch(task, plan.schedule.full, size, device)
@@ -118,10 +120,8 @@ def _passes(task: Task, plan: Plan, shape: Shape, device: torch.device) -> bool:
             raise
         passed = False
     if plan.compiled:
-        # Otherwise the compiler would take the trials' sizes for varying ones, and make slower code for the run.
-        torch.compiler.reset()
-    gc.collect()
-    torch.cuda.empty_cache()
+        torch.compiler.reset()  # The stand-in's graphs would count against the compiler's limit.
+    release_memory(device)
     return passed
 
 

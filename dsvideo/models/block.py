@@ -13,7 +13,7 @@ from dsvideo.models.norm import LayerNorm
 from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.recompute import Recompute, chunk_clips
 
-_MOST_GRAPHS = 64
+_MOST_GRAPHS = 256
 
 
 class Attention(nn.Module):
@@ -105,9 +105,10 @@ def configure_blocks(model: nn.Module, recompute: Recompute, *, compiled: bool =
 
 
 def _compile_block() -> Callable[..., Tensor]:
-    """All blocks share one function, which needs a graph for each width, each odd batch, and validation.
+    """All blocks share one function, which gets a graph for each width, each odd batch, and validation.
 
-    That soon passes torch's default limit of 8 graphs, after which it would run every new case uncompiled.
+    Left to itself, torch would answer the second width with slower code for any size, and would run every case
+    after its eighth graph uncompiled.
     """
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _MOST_GRAPHS)
-    return torch.compile(Block._run)
+    return torch.compile(Block._run, dynamic=False)

@@ -9,7 +9,7 @@ from benchmarks.counting import Counter
 from benchmarks.harness import CPU, plan_for, planned_host_tensors, start_engine, task_of
 from dsvideo.distributed.world import join
 from dsvideo.engine.engine import parameter_groups
-from dsvideo.engine.trial import confirm, measure_flops
+from dsvideo.engine.trial import black_batch, confirm, measure_flops, micro_step, stand_in
 from dsvideo.errors import UserError
 from dsvideo.models import build_model, parameter_shapes
 from tests.ranks import on_ranks
@@ -109,3 +109,12 @@ def test_groups_cover_each_parameter_once_and_stay_small():
     sizes = [sum(parameter.numel() for parameter in group["params"]) for group in groups]
     assert sum(sizes) == plan.architecture.parameters and max(sizes) <= sum(sizes) / 16
     assert sum(len(group["params"]) for group in groups) == len(parameter_shapes(plan.architecture))
+
+
+def test_each_width_is_compiled_for_its_own_sizes(graphs):
+    plan = plan_for("demo", global_batch=2, precision="fp32", compile=True, encoder_embed_dim=32, decoder_embed_dim=16)
+    task = task_of(plan)
+    micro_step(task, stand_in(task, plan, CPU), black_batch(task, plan.schedule.full, 2, CPU))
+    inputs = [node.meta["example_value"] for graph in graphs for node in graph.graph.find_nodes(op="placeholder")]
+    assert len(graphs) > 1
+    assert not any(isinstance(value, torch.SymInt) for value in inputs)
