@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dsvideo.errors import UserError
+from dsvideo.system.versions import VERSION
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from dsvideo.models import Model
     from dsvideo.tasks.finetune.task import ClassificationTask
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = [
     "ClassificationTask",
     "UserError",
@@ -73,7 +74,10 @@ def plan_run(
 
 
 def evaluate(weights: _Path, data_path: Any = None, **flags: Any) -> dict[str, Any]:
-    """`dsvideo evaluate`. Returns what its `--json` prints. Without data, it scores what the run held out."""
+    """`dsvideo evaluate`. Returns what its `--json` prints. Without data, it scores what the run held out.
+
+    Weights that were trained with a head of your own need that module as `head`, here and in `predict`.
+    """
     from dsvideo.infer.evaluate import evaluate
 
     return evaluate(weights=weights, data_path=data_path, **flags).summary

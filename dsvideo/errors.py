@@ -2,6 +2,10 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class UserError(Exception):
@@ -27,3 +31,9 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, with a leading space, or "" when none is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.6)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def first_fault(error: "ValidationError") -> str:
+    """Where in a file pydantic found its first fault, and what it is."""
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))[:80] or 'the content'}: {first['msg']}"

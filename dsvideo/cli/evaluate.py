@@ -40,6 +40,7 @@ def run(as_json: bool = False, **flags: Any) -> int:
 def _describe(evaluation: "Evaluation") -> Iterator[str]:
     summary = evaluation.summary
     yield from _describe_scores(summary) if summary["labelled"] else evaluation.examples
+    yield from summary["caveats"]
     if summary["videos"] > summary["labelled"]:
         yield f"Predicted without a label: {summary['videos'] - summary['labelled']:,}."
     if summary["unreadable"]:

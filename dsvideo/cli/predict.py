@@ -42,6 +42,7 @@ def _describe(summary: dict[str, Any]) -> Iterator[str]:
     yield from lines[:SHOWN]
     if len(lines) > SHOWN or len(summary["recordings"]) > SHOWN:
         yield "The files have the rest."
+    yield from summary["caveats"]
     if files := summary["files"]:
         more = f" and {len(files) - 4:,} more" if len(files) > 4 else ""
         yield f"Wrote {', '.join(files[:4])}{more}."

@@ -25,11 +25,6 @@ def clip_spec(architecture: Architecture, short_side_size: int | None = None, de
     return ClipSpec.of(architecture, short_side_size=short_side_size, decoder=decoder)
 
 
-def published_views(spec: ClipSpec) -> tuple[int, int]:
-    """The clips and crops of a video in the published test protocol."""
-    return (2 if spec.sampling == "segments" else 5), 3
-
-
 def check_views(spec: ClipSpec, segments: int, crops: int) -> None:
     if segments * crops * 3 * spec.num_frames * spec.input_size**2 > MOST_VIEW_BYTES:
         raise UserError(

@@ -15,7 +15,7 @@ _MOST_CELLS = 480  # Beyond this many, neighbouring classes share a cell, so tha
 _LISTED_MISTAKES = 20
 
 
-def draw_confusion(pairs: np.ndarray, classes: Sequence[str]) -> Figure:
+def draw_confusion(pairs: np.ndarray, classes: Sequence[str], trained_on: int = 0) -> Figure:
     """`pairs` has a row for each video: its true class and its predicted class."""
     count = len(classes)
     classes_per_cell = -(-count // _MOST_CELLS)
@@ -33,6 +33,8 @@ def draw_confusion(pairs: np.ndarray, classes: Sequence[str]) -> Figure:
     image = axes.imshow(shares, cmap="Blues", norm=norm, interpolation="nearest", extent=(-0.5, edge, edge, -0.5))
     figure.colorbar(image, label="per cent of the true class", fraction=0.04, pad=0.03)
     title = f"top-1 {np.mean(pairs[:, 0] == pairs[:, 1]):.1%} of {len(pairs):,} videos"
+    if trained_on:
+        title += f", {trained_on:,} of them trained on"
     if classes_per_cell > 1:
         title += f"; each cell joins {classes_per_cell} classes"
     axes.set(xlabel="predicted class", ylabel="true class", title=title)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.distributed.world import join
@@ -19,9 +20,9 @@ from dsvideo.infer.trained import open_with_head
 from dsvideo.runs import names
 from dsvideo.system.printing import escaping_output
 from dsvideo.tasks.finetune.scores import PROBLEMS, Problem
-from dsvideo.weights.load import fill, fit
+from dsvideo.weights.load import fill
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PREDICTIONS = "predictions.csv"
 
 
@@ -33,20 +34,20 @@ class Evaluation:
 
 
 @escaping_output()
-def evaluate(**flags: Any) -> Evaluation:
+def evaluate(head: nn.Module | None = None, **flags: Any) -> Evaluation:
     """`flags` are the fields of `EvaluateOptions`. Every rank gets the result, and the first writes the files."""
     options = EvaluateOptions.checked(flags)
     folder = options.output_dir
     with join(cpu_will_do=True) as world, ExitStack() as stack:
         with world.together():
-            weights = open_with_head(options)
-            model, matched = fit(weights, **options.stated)
-            architecture = model.architecture
+            origins, model, matched = open_with_head(options, head)
+            weights, architecture = origins.weights, model.architecture
             spec = clips.clip_spec(architecture, options.short_side_size, options.decoder)
-            segments, crops = clips.published_views(spec)
+            segments, crops = spec.views
             segments, crops = options.test_num_segment or segments, options.test_num_crop or crops
             clips.check_views(spec, segments, crops)
-            index, group_by = find_test_set(options, weights.path, architecture)
+            test_set = find_test_set(options, origins)
+            index = test_set.index
             files = [folder / name for name in (PREDICTIONS, names.EVALUATION, names.CONFUSION) if world.rank == 0]
             outputs = stack.enter_context(output.claim("evaluate", files, index, weights.path))
             sweep = stack.enter_context(Sweep(world, options, index, spec))
@@ -61,9 +62,11 @@ def evaluate(**flags: Any) -> Evaluation:
         results = sweep.run(runner, model, jobs, lambda logits: _answers(problem, logits), folder)
 
         def finish() -> dict[str, Any]:
-            scored = Scored(problem, index, results)
+            scored = Scored(problem, test_set, results)
             summary = {
-                **scored.summary(group_by),
+                **scored.summary(),
+                "trained_on": test_set.trained_on,
+                "caveats": test_set.caveats,
                 "unreadable": len(sweep.unreadable),
                 "problems": sweep.problems,
                 "problem_type": architecture.problem_type,

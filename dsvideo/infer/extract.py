@@ -63,7 +63,7 @@ def extract(**flags: Any) -> Extraction:
 
         if options.windows:
             extents = sweep.measure().items()
-            jobs = [job for place, extent in extents for job in window_jobs(place, extent.windows, cover_tail=False)]
+            jobs = [job for place, extent in extents for job in window_jobs(place, extent.windows)]
         else:
             jobs = [Job(place, take_views, views) for place in range(len(index))]
         results = sweep.run(runner, model.features, jobs, lambda features: features.mean(axis=1), folder)

@@ -1,11 +1,14 @@
-"""Finds the videos to score. By default they are those that the run which made the weights did not train on."""
+"""Finds the videos to score, and leaves out those that the model was trained on."""
 
 import os
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+import numpy as np
 
+from dsvideo.data.content import UNREADABLE
 from dsvideo.data.sources.groups import group_numbers
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.read import read_index
@@ -14,166 +17,142 @@ from dsvideo.data.sources.splits import Holdout, read_splits
 from dsvideo.errors import UserError
 from dsvideo.infer.options import EvaluateOptions
 from dsvideo.runs import names
-from dsvideo.settings.architecture import Architecture
-from dsvideo.settings.load import migrate
-from dsvideo.settings.reading import Reading
-from dsvideo.settings.yaml_file import read_yaml
-from dsvideo.system.text import read_small_text
-from dsvideo.tasks.finetune.scores import PROBLEMS
-
-_ROWS_ENDING = "rows given in Python>"  # A run stores this in place of a table that has no file.
+from dsvideo.runs.origins import Origins
+from dsvideo.settings.reading import Reading, ReadingFlags
+from dsvideo.settings.rows import GIVEN_IN_PYTHON
 
 
-class Training(BaseModel):
-    """What a run's config.yaml says about its data. For weights from elsewhere, everything is empty."""
-
-    data_path: list[Any] = []
-    val_path: list[Any] = []
-    data_root: str | None = None
-    path_column: str | None = None
-    label_column: str | None = None
-    val_share: float | None = None
-    fold: str | None = None
-    group_by: str | None = None
-    segment_seconds: float | None = None
-    resolved: dict[str, Any] = {}
-
-    @classmethod
-    def of(cls, weights: Path) -> "Training":
-        in_checkpoint = weights.parent.parent.name == names.CHECKPOINTS
-        path = (weights.parents[2] if in_checkpoint else weights.parent) / names.CONFIG
-        if not path.is_file() or "format_version" not in read_small_text(path):  # It may be another program's.
-            return cls()
-        config = read_yaml(path)
-        try:
-            training = cls.model_validate(migrate(config, path) if isinstance(config, dict) else {})
-        except ValidationError as error:
-            raise UserError(f"{path} is damaged at {error.errors()[0]['loc'][0]}. Restore it, or move it.") from None
-        training.data_path = [training._located(source) for source in training.data_path]
-        training.val_path = [training._located(source) for source in training.val_path]
-        training.data_root = training._located(training.data_root)
-        return training
-
-    def _located(self, path: Any) -> Any:
-        """A relative path starts from the folder in which the run was started, unless the data has left it."""
-        if not isinstance(path, str):
-            return path
-        from_there = os.path.join(str(self.resolved.get("working_folder", "")), path)  # noqa: PTH118
-        return from_there if os.path.exists(from_there) else path  # noqa: PTH110
-
-    def used(self, index: VideoIndex) -> bool:
-        """Whether these are the training videos, wherever they lie now."""
-        identity = self.resolved.get("identity")
-        return isinstance(identity, dict) and index.fingerprint in str(identity.get("data_path"))
-
-    def names(self, sources: list[Any]) -> bool:
-        """Whether `sources` are the paths that training was given."""
-        if not all(isinstance(source, str) for source in [*sources, *self.data_path]):
-            return False
-        return list(map(_real_path, sources)) == list(map(_real_path, self.data_path))
+@dataclass(frozen=True)
+class TestSet:
+    index: VideoIndex
+    group_by: str | None  # the column that marks related videos
+    trained_on: int  # how many rows overlap labelled training
+    seen: np.ndarray  # which videos of `index` do. Only --val_share 0 leaves any in.
+    caveats: list[str]  # what must stand beside the scores
 
 
-def find_test_set(options: EvaluateOptions, weights: Path, architecture: Architecture) -> tuple[VideoIndex, str | None]:
-    """The videos, and the column that marks related ones. A flag overrules what the run was trained with."""
-    training = Training.of(weights)
-    sources = list(options.data_path) or training.val_path or training.data_path
-    if not sources or any(isinstance(source, str) and source.endswith(_ROWS_ENDING) for source in sources):
-        raise UserError(f"{options.weights} does not name the files of its videos. Give --data_path.")
-    is_runs_data = not options.data_path or training.names(sources)
-    label_kind = PROBLEMS[architecture.problem_type].label_kind
-    flagged = options.reading(label_kind)
-    inherited = Reading(
-        data_root=options.data_root or (training.data_root if is_runs_data else None),
-        path_column=options.path_column or training.path_column,
-        label_column=options.label_column or training.label_column,
-        label_kind=label_kind,
-    )
-    try:
-        index = _choose(sources, inherited, options, training, architecture.classes)
-    except UserError:
-        if is_runs_data or inherited == flagged:
-            raise
-        index = _choose(sources, flagged, options, training, architecture.classes)  # Other data has other headings.
-    if training.segment_seconds:
-        index = cut_into_segments(index, training.segment_seconds)
-        index.notes.append(f"As in training, each {training.segment_seconds:g} s of a recording count as one video.")
-    if training.used(index):
-        index.notes.append("warning: The model was trained on these videos, so the scores say little about new ones.")
-    return index, _group_column(index, options, training)
-
-
-def _choose(
-    sources: list[Any], reading: Reading, options: EvaluateOptions, training: Training, classes: tuple[str, ...]
-) -> VideoIndex:
-    if options.val_share or options.fold:
-        holdout = Holdout(
-            val_share=options.val_share, fold=options.fold, group_by=options.group_by or training.group_by
+def find_test_set(options: EvaluateOptions, origins: Origins) -> TestSet:
+    if origins.config and _asks_for_a_split(options, origins) and (origins.config.val_share or origins.config.fold):
+        raise UserError(
+            f"{options.weights} held out other videos than that, and a split is never dealt again. "
+            "Leave out --val_share and --fold to score those."
         )
-        splits = read_splits(sources, reading, holdout, classes=classes)
-        assert splits.val is not None
-        splits.val.notes = splits.notes
-        if training.names(sources) and not _is_runs_split(splits.train, training):
-            splits.notes.append("warning: The run held out other videos, so it may have been trained on some of these.")
-        return splits.val
+    index = _held_out(options, origins) or _read(options, origins)
+    seen = origins.provenance.trained_on(index)
+    count, caveats = int(seen.sum()), []
+    if count and options.val_share == 0:
+        caveats.append(f"{count:,} of the scored videos were trained on, so the scores say little about new ones.")
+    elif count == index.labelled.sum() > 0:
+        was = "was" if origins.provenance.complete else "may have been"
+        raise UserError(
+            f"{options.weights} {was} trained on all {count:,} of these videos, so their scores would say nothing "
+            "about new ones. Give other videos as --data_path, or train with --val_share 0.2. To score the training "
+            "videos on purpose, give --val_share 0."
+        )
+    elif count:
+        index, seen = index.select(~seen), seen[~seen]
+        caveats.append(f"{count:,} videos overlap what was trained on, and are left out.")
+    group_by = _group_column(index, options, origins)
+    if index.labelled.any():
+        caveats += origins.provenance.caveats(index, group_by)
+    return TestSet(index, group_by, count, seen, [*caveats, *filter(None, [origins.unfinished()])])
 
-    holdout = Holdout(val_share=training.val_share, fold=training.fold, group_by=training.group_by)
-    if not holdout.flag:
-        return _read_named(sources, reading, classes)
-    if options.val_share == 0:
-        index = _read_named(sources, reading, classes)
-        if training.names(sources):
-            index.notes.append("warning: The model was trained on most of these videos.")
-        return index
-    held_out = _held_out_again(sources, reading, holdout, training, classes)
-    if held_out is not None:
-        return held_out
-    index = _read_named(sources, reading, classes)
-    index.notes.append(f"These are not the videos that the run divided with {holdout.flag}, so none is left out.")
+
+def _held_out(options: EvaluateOptions, origins: Origins) -> VideoIndex | None:
+    """The videos that the run held out, unless the user asks for others or they have moved."""
+    path, config = origins.folder / names.HELD_OUT, origins.config
+    if not config or options.data_path or options.val_share == 0:
+        return None
+    if not origins.weights.provenance and (config.val_share or config.fold):
+        if not (origins.splits and origins.splits.val):
+            raise UserError(
+                f"{options.weights} is from a version that kept no record of its split, and its data has changed or "
+                "moved since. Give the data as it was, or videos that it has never seen, as --data_path."
+            )
+        return _in_segments(origins.splits.val, origins)
+    if path.is_file() and not (options.label_column or options.data_root):
+        with suppress(UserError):
+            index = read_index([path], _reading(options, origins), classes=origins.weights.trained.classes)
+            if (index.stretches["key"] != UNREADABLE).any():
+                index.notes = [_note_on_edits(path, [config.located(source) for source in config.data_path])]
+                return index
+    return None
+
+
+def _note_on_edits(held_out: Path, sources: list[str]) -> str:
+    note = "These are the videos that the run held out, with the labels that they had then."
+    for source in filter(os.path.isfile, sources):
+        if Path(source).stat().st_mtime > held_out.stat().st_mtime:
+            return f"{note} To score {source} as it is now, give it as --data_path."
+    return note
+
+
+def _asks_for_a_split(options: EvaluateOptions, origins: Origins) -> bool:
+    """Flags that repeat the run's own ask for nothing new."""
+    runs_own = origins.config and (origins.config.val_share, origins.config.fold)
+    return bool(options.val_share or options.fold) and (options.val_share, options.fold) != runs_own
+
+
+def _read(options: EvaluateOptions, origins: Origins) -> VideoIndex:
+    config = origins.config
+    sources: list[Any] = list(options.data_path)
+    if config and not sources:
+        wants_training_data = options.val_share is not None or options.fold
+        sources = list(
+            map(config.located, config.data_path if wants_training_data else config.val_path or config.data_path)
+        )
+    if not sources or any(str(source).endswith(GIVEN_IN_PYTHON) for source in sources if isinstance(source, str)):
+        raise UserError(f"{options.weights} does not name the files of its videos. Give --data_path.")
+    try:
+        index = _choose(sources, _reading(options, origins), options, origins)
+    except UserError:
+        if not (config and options.data_path and config.reading_flags):
+            raise
+        index = _choose(
+            sources, options.reading(origins.label_kind), options, origins
+        )  # Other data has other headings.
+    return _in_segments(index, origins)
+
+
+def _in_segments(index: VideoIndex, origins: Origins) -> VideoIndex:
+    if seconds := origins.config and origins.config.segment_seconds:
+        index = cut_into_segments(index, seconds)
+        index.notes.append(f"As in training, each {seconds:g} s of a recording count as one video.")
     return index
 
 
-def _held_out_again(
-    sources: list[Any], reading: Reading, holdout: Holdout, training: Training, classes: tuple[str, ...]
-) -> VideoIndex | None:
-    """The videos that training held out, or None if `sources` are other data."""
-    same_paths = training.names(sources)
+def _reading(options: EvaluateOptions, origins: Origins) -> Reading:
+    """The run's way of reading, where no flag overrules it."""
+    inherited = origins.config.reading_flags if origins.config else {}
+    given = options.model_dump(include=set(ReadingFlags.model_fields), exclude_unset=True)
+    return Reading(**inherited | given, label_kind=origins.label_kind)
+
+
+def _choose(sources: list[Any], reading: Reading, options: EvaluateOptions, origins: Origins) -> VideoIndex:
+    """The test split of `sources`, or else their validation split, or else all."""
+    classes, knows_training = origins.weights.trained.classes, origins.provenance.labelled
+    if _asks_for_a_split(options, origins) and not knows_training:
+        # Without a record, the flags that training had are the only way to its held-out videos.
+        holdout = Holdout((), options.val_share, options.fold, options.group_by, by_content=not origins.weights.is_ours)
+        held_out = read_splits(sources, reading, holdout, classes=classes).val
+        assert held_out is not None
+        return held_out
+    split = None if options.val_share == 0 and not options.data_path else "test"
     try:
-        splits = read_splits(sources, reading, holdout, classes=classes)
+        return read_index(sources, reading, classes=classes, split=split)
     except UserError:
-        if same_paths:
-            raise
-        return None
-    if not _is_runs_split(splits.train, training):
-        if not same_paths:
-            return None
-        splits.notes.append("warning: The data has changed since the run, so it may have trained on some of these.")
-    assert splits.val is not None
-    splits.val.notes = splits.notes
-    return splits.val
-
-
-def _is_runs_split(train: VideoIndex, training: Training) -> bool:
-    if training.segment_seconds:
-        train = cut_into_segments(train, training.segment_seconds)
-    return training.used(train)
-
-
-def _read_named(sources: list[Any], reading: Reading, classes: tuple[str, ...]) -> VideoIndex:
-    """Weights that only number their classes take the data's names, if it has as many."""
-    try:
-        return read_index(sources, reading, classes=classes, split="test")
-    except UserError:
+        # Weights that only number their classes take the data's names, if it has as many.
         if not all(name.isdecimal() for name in classes):
             raise
-        index = read_index(sources, reading, split="test")
+        index = read_index(sources, reading, split=split)
         if len(index.classes) != len(classes) or all(name.isdecimal() for name in index.classes):
             raise
     index.notes.append("The weights only number their classes, so they are taken to be the data's, in order.")
     return index
 
 
-def _group_column(index: VideoIndex, options: EvaluateOptions, training: Training) -> str | None:
-    column = options.group_by or training.group_by
+def _group_column(index: VideoIndex, options: EvaluateOptions, origins: Origins) -> str | None:
+    column = options.group_by or (origins.config.group_by if origins.config else None)
     try:
         group_numbers(index, column)
     except UserError:
@@ -182,7 +161,3 @@ def _group_column(index: VideoIndex, options: EvaluateOptions, training: Trainin
         index.notes.append(f"The run's --group_by {column} does not fit these videos, so each recording is a group.")
         return None
     return column
-
-
-def _real_path(path: str) -> str:
-    return os.path.realpath(os.path.expanduser(path))  # noqa: PTH111

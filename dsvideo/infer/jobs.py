@@ -1,5 +1,6 @@
 """What the decoding workers do for the commands on trained weights. Workers import this module, so it has no torch."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from dsvideo.data.decode.length import extent
 from dsvideo.data.sampling.clips import ClipSpec, Window, timed_windows, view_clips
 from dsvideo.data.video import Video
 
-WINDOWS_PER_JOB = 16
+CLIPS_PER_JOB = 24
 _UNMEASURED = Window(0, 0.0, 0.0)
 
 
@@ -42,16 +43,17 @@ def take_views(video: Video, spec: ClipSpec, segments: int, crops: int, window: 
     return Taken(view_clips(video, spec, segments, crops), [window])
 
 
-def take_windows(video: Video, spec: ClipSpec, first: int, cover_tail: bool) -> Taken:
+def take_windows(
+    video: Video, spec: ClipSpec, first: int, count: int, views: tuple[int, int], cover_tail: bool
+) -> Taken:
     """With `cover_tail`, what the last whole window leaves over gets a row too, from a clip that reaches back."""
-    count = WINDOWS_PER_JOB + 1 if cover_tail else WINDOWS_PER_JOB
-    clips, windows, _ = timed_windows(video, spec, first, count, cover_tail=cover_tail)
+    clips, windows, _ = timed_windows(video, spec, first, count + cover_tail, views, cover_tail)
     if cover_tail and len(windows) > 1:
         windows[-1] = windows[-1]._replace(start_time=windows[-2].end_time)
     return Taken(clips, windows)
 
 
-def window_jobs(place: int, windows: int, cover_tail: bool) -> Iterator[Job]:
-    for first in range(0, windows, WINDOWS_PER_JOB):
-        is_last = first + WINDOWS_PER_JOB >= windows
-        yield Job(place, take_windows, (first, cover_tail and is_last))
+def window_jobs(place: int, windows: int, views: tuple[int, int] = (1, 1), cover_tail: bool = False) -> Iterator[Job]:
+    count = max(1, CLIPS_PER_JOB // math.prod(views))
+    for first in range(0, windows, count):
+        yield Job(place, take_windows, (first, count, views, cover_tail and first + count >= windows))

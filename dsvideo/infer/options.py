@@ -9,9 +9,10 @@ from dsvideo.errors import UserError
 from dsvideo.settings.fields import Decoder, FrameRate, Precision, TokenShare, Workers
 from dsvideo.settings.reading import ReadingFlags
 from dsvideo.settings.rows import Sources
-from dsvideo.settings.values import Count, OutputPath, Section, Share, Side, Whole, Width, setting
+from dsvideo.settings.values import Count, OutputPath, Seconds, Section, Share, Side, Whole, Width, setting
 
-ViewCount = Annotated[Count, Field(le=200)]
+Clips = Annotated[Count, Field(le=200)]
+Crops = Annotated[Count, Field(le=50)]
 
 
 class WeightsOptions(Section):
@@ -66,12 +67,13 @@ class SweepOptions(DataOptions):
 
 
 class PredictOptions(SweepOptions):
+    window_seconds: Seconds | None = setting(None, "with --sampling segments: how long the training videos were")
     output_dir: OutputPath = setting(Path("timeline"), "the folder to write to")
 
 
 class ExtractOptions(SweepOptions):
-    test_num_segment: ViewCount | None = setting(None, "clips of each video; 1 unless set")
-    test_num_crop: ViewCount | None = setting(None, "crops of each clip; 1 unless set")
+    test_num_segment: Clips | None = setting(None, "clips of each video; 1 unless set")
+    test_num_crop: Crops | None = setting(None, "crops of each clip; 1 unless set")
     output_dir: OutputPath = setting(Path("features"), "the folder to write to")
     windows: bool = setting(False, "a vector for each clip-long stretch")
 
@@ -84,11 +86,13 @@ class ExtractOptions(SweepOptions):
 
 class EvaluateOptions(SweepOptions):
     data_path: Sources = setting((), "videos, folders or lists; those that the run held out unless set")
-    val_share: Share | None = setting(None, "score this share of the data; 0 scores all, training videos included")
-    fold: str | None = setting(None, "score this fold of the data, such as 2/5")
+    val_share: Share | None = setting(
+        None, "as in training, for weights without a record; 0 scores training videos too"
+    )
+    fold: str | None = setting(None, "as in training, for weights without a record")
     group_by: str | None = setting(None, "a column whose values mark related videos, such as subject")
-    test_num_segment: ViewCount | None = setting(None, "clips of each video; as the weights say unless set")
-    test_num_crop: ViewCount | None = setting(None, "crops of each clip; as the weights say unless set")
+    test_num_segment: Clips | None = setting(None, "clips of each video; as the weights say unless set")
+    test_num_crop: Crops | None = setting(None, "crops of each clip; as the weights say unless set")
     output_dir: OutputPath = setting(Path("evaluation"), "the folder to write to")
 
     @model_validator(mode="after")

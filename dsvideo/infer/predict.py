@@ -4,16 +4,19 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from dsvideo.data.sampling.clips import ClipSpec, Window
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.read import read_index
+from dsvideo.data.sources.segments import join_overlaps, typical_seconds
 from dsvideo.distributed.world import join
+from dsvideo.errors import UserError
 from dsvideo.infer import clips, output
 from dsvideo.infer.jobs import Extent, Job, take_views, window_jobs
 from dsvideo.infer.options import PredictOptions
@@ -21,9 +24,10 @@ from dsvideo.infer.sweep import Results, Sweep
 from dsvideo.infer.timeline import Timeline
 from dsvideo.infer.timeline_files import Files
 from dsvideo.infer.trained import open_with_head
+from dsvideo.runs.origins import Origins
 from dsvideo.system.printing import escaping_output
-from dsvideo.tasks.finetune.scores import PROBLEMS, Problem, rounded
-from dsvideo.weights.load import fill, fit
+from dsvideo.tasks.finetune.scores import PROBLEMS, Problem
+from dsvideo.weights.load import fill
 
 
 @dataclass(frozen=True)
@@ -32,16 +36,17 @@ class Prediction:
 
 
 @escaping_output()
-def predict(**flags: Any) -> Prediction:
+def predict(head: nn.Module | None = None, **flags: Any) -> Prediction:
     """`flags` are the fields of `PredictOptions`. Every rank gets the result, and the first writes the files."""
     options = PredictOptions.checked(flags)
     with join(cpu_will_do=True) as world, ExitStack() as stack:
         with world.together():
-            weights = open_with_head(options)
-            model, matched = fit(weights, **options.stated)
+            origins, model, matched = open_with_head(options, head)
+            weights = origins.weights
             spec = clips.clip_spec(model.architecture, options.short_side_size, options.decoder)
+            spec = replace(spec, window_seconds=_window_seconds(spec, options, origins))
             problem = PROBLEMS[model.architecture.problem_type]
-            index = read_index(options.data_path, options.reading(problem.label_kind))
+            index = join_overlaps(read_index(options.data_path, options.reading(problem.label_kind)))
             sweep = stack.enter_context(Sweep(world, options, index, spec))
             runner = sweep.runner(fill(model, matched))
         sweep.check_same_inputs(weights.fingerprint)
@@ -49,6 +54,7 @@ def predict(**flags: Any) -> Prediction:
         extents = sweep.measure()
         files = Files(options, index, extents)
         with world.together():
+            _check_windows(spec, options, extents)
             outputs = stack.enter_context(
                 output.claim("predict", files.paths() if world.rank == 0 else [], index, weights.path)
             )
@@ -66,6 +72,7 @@ def predict(**flags: Any) -> Prediction:
             return {
                 "recordings": [_overall(path, timeline) for path, timeline in timelines.items()],
                 "events": events,
+                "caveats": [*filter(None, [origins.unfinished()])],
                 "problems": sweep.problems,
                 "files": [str(path) for path in written],
             }
@@ -73,24 +80,41 @@ def predict(**flags: Any) -> Prediction:
         return Prediction(world.from_first(finish))
 
 
+def _window_seconds(spec: ClipSpec, options: PredictOptions, origins: Origins) -> float | None:
+    """A model that spreads its frames over whole videos gets windows as long as those that it was trained on."""
+    if spec.sampling == "dense" and options.window_seconds:
+        raise UserError("--window_seconds is for models of --sampling segments. This one's windows are its clips.")
+    if spec.sampling == "dense" or (options.sampling_rate and not options.window_seconds):
+        return None
+    known = options.window_seconds or spec.window_seconds
+    return known or (typical_seconds(origins.training_videos) if origins.training_videos else None)
+
+
+def _check_windows(spec: ClipSpec, options: PredictOptions, extents: Mapping[int, Extent]) -> None:
+    is_unknown = spec.sampling == "segments" and not (spec.window_seconds or options.sampling_rate)
+    if is_unknown and any(extent.windows > 1 for extent in extents.values()):
+        raise UserError(
+            f"{options.weights} spreads its frames over whole videos, and does not say how long those were in "
+            "training. Give that length as --window_seconds."
+        )
+
+
 def _jobs(extents: Mapping[int, Extent], spec: ClipSpec) -> Iterator[Job]:
     """A video shorter than two windows is one clip, and gets the answer that `evaluate` would give."""
     for place, extent in extents.items():
         if extent.windows > 1:
-            yield from window_jobs(place, extent.windows, cover_tail=True)
+            segments, crops = spec.views  # A dense window holds just one clip.
+            yield from window_jobs(place, extent.windows, (segments if spec.sampling == "segments" else 1, crops), True)
         else:
             whole = Window(0, extent.start_time, extent.end_time)
-            yield Job(place, take_views, (*clips.published_views(spec), whole))
+            yield Job(place, take_views, (*spec.views, whole))
 
 
 def _describe(extents: Mapping[int, Extent], spec: ClipSpec, precision: str) -> Iterator[str]:
     footage = sum(extent.end_time - extent.start_time for extent in extents.values())
     yield f"Videos: {len(extents):,}, {footage:,.1f} s in all, in clips of {clips.describe(spec)}, in {precision}."
-    if spec.sampling == "segments" and any(extent.windows > 1 for extent in extents.values()):
-        yield (
-            f"The model was trained on frames spread over whole clips. Each window here spans {spec.span} frames; "
-            "set --sampling_rate so that this is about the length of the training clips."
-        )
+    if spec.window_seconds:
+        yield f"A window lasts {spec.window_seconds:g} s."
 
 
 def _timelines(index: VideoIndex, results: Results, problem: Problem, classes: Sequence[str]) -> dict[str, Timeline]:
@@ -116,5 +140,5 @@ def _overall(path: str, timeline: Timeline) -> dict[str, Any]:
         "path": path,
         "windows": len(timeline.outputs),
         "answer": timeline.problem.name_answer(timeline.problem.condense(mean), timeline.classes),
-        "mean": dict(zip(timeline.classes, map(rounded, mean), strict=True)),
+        "mean": dict(zip(timeline.classes, map(timeline.problem.written, mean), strict=True)),
     }

@@ -77,7 +77,8 @@ class Runner:
         try:
             batch = torch.empty((len(clips), *clips[0].shape), dtype=torch.uint8, pin_memory=cuda)
             np.stack(clips, out=batch.numpy())
-            output = forward(batch.to(self._device, non_blocking=True)).float()
+            output = forward(batch.to(self._device, non_blocking=True))
+            output = output.to(torch.promote_types(output.dtype, torch.float32))
         except RuntimeError as error:
             if not is_out_of_memory(error) and "DefaultCPUAllocator" not in str(error):
                 raise

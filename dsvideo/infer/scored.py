@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dsvideo.data.sources.groups import group_numbers
-from dsvideo.data.sources.index import VideoIndex
 from dsvideo.infer import output
+from dsvideo.infer.held_out import TestSet
 from dsvideo.infer.pictures import save_figure
 from dsvideo.infer.sweep import Results
 from dsvideo.system.outputs import Outputs
@@ -23,9 +23,9 @@ _KEPT_EXAMPLES = 20
 class Scored:
     """The answers for the readable videos, set beside the labels of those that have one."""
 
-    def __init__(self, problem: Problem, index: VideoIndex, results: Results) -> None:
-        self._problem = problem
-        self._index = index
+    def __init__(self, problem: Problem, test_set: TestSet, results: Results) -> None:
+        self._problem, self._test_set = problem, test_set
+        self._index = index = test_set.index
         self._places = np.array(results.windows["place"])
         self._answers = results.values
         has_label = index.labelled[self._places]
@@ -33,13 +33,13 @@ class Scored:
         self._labelled_answers = np.array(results.values[has_label])
         self._truth = problem.truth(index, self._labelled_places)
 
-    def summary(self, group_by: str | None) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = dict.fromkeys(_CONSTANT_KEYS)
         summary |= {"videos": len(self._places), "labelled": len(self._truth), "per_class": [], "mistakes": []}
         if not len(self._truth):
             return summary
         problem, classes = self._problem, self._index.classes
-        groups = group_numbers(self._index, group_by)[self._labelled_places]
+        groups = group_numbers(self._index, self._test_set.group_by)[self._labelled_places]
         summary |= problem.scores(self._truth, self._labelled_answers, len(classes))
         summary |= problem.intervals(self._truth, self._labelled_answers, groups)
         summary["groups"] = len(np.unique(groups))
@@ -60,6 +60,8 @@ class Scored:
         answer_headings = problem.headings(index.classes)
         range_headings = output.range_headings(index)
         headings = ["path", "label", *answer_headings[:3], "error", *answer_headings[3:], *range_headings]
+        seen = self._test_set.seen[:, None].astype(int).tolist() if self._test_set.seen.any() else [[]] * len(index)
+        headings += ["trained_on"] * len(seen[0])
         answers = dict(zip(self._places.tolist(), self._answers, strict=True))
         truths = dict(zip(np.flatnonzero(index.labelled).tolist(), problem.truth(index, index.labelled), strict=True))
         with output.table(outputs, path, output.with_unique(headings, index.other_columns, "list_")) as add_row:
@@ -71,7 +73,9 @@ class Scored:
                     cells = problem.cells(truth, answers[place], index.classes)
                 bounds = map(output.range_cells(video).get, range_headings)
                 error = unreadable.get(place)
-                add_row([video.path, label, *cells[:3], error, *cells[3:], *bounds, *index.other_cells(place)])
+                add_row(
+                    [video.path, label, *cells[:3], error, *cells[3:], *bounds, *seen[place], *index.other_cells(place)]
+                )
 
     def write_confusion(self, outputs: Outputs, path: Path) -> list[str]:
         """Returns the name of the picture, if there is one."""
@@ -81,7 +85,7 @@ class Scored:
         from dsvideo.infer.confusion import draw_confusion  # matplotlib takes a while to import.
 
         with outputs.open(path) as file:
-            save_figure(file, lambda: draw_confusion(pairs, self._index.classes))
+            save_figure(file, lambda: draw_confusion(pairs, self._index.classes, int(self._test_set.seen.sum())))
         return [path.name]
 
     def _mistakes(self) -> list[dict[str, Any]]:

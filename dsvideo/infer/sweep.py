@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 import numpy as np
-from torch import nn
 
 from dsvideo.data.decode.pool import Pool, WorkerLost
 from dsvideo.data.sampling.clips import ClipSpec
@@ -27,6 +26,7 @@ from dsvideo.infer.jobs import Extent, Job, measure
 from dsvideo.infer.options import SweepOptions
 from dsvideo.infer.output import progress
 from dsvideo.infer.runner import Forward, Runner
+from dsvideo.models import Model
 from dsvideo.system.files import writing
 from dsvideo.system.host import available_cores
 
@@ -84,7 +84,8 @@ class Sweep:
         self._share_problems(any_readable=bool(extents))
         return extents
 
-    def runner(self, model: nn.Module) -> Runner:
+    def runner(self, model: Model) -> Runner:
+        self._dtype = np.float64 if model.architecture.needs_float64 else np.float32
         return Runner(model, self._world.device, self._options.precision, self._options.batch_size)
 
     def run(self, runner: Runner, forward: Forward, jobs: Sequence[Job], summarise: Summarise, folder: Path) -> Results:
@@ -108,9 +109,9 @@ class Sweep:
             next(parts, None)  # This ends the progress bar.
             self._share_problems(any_readable)
             if not files:
-                return Results(np.empty(0, _WINDOW), np.empty((0, 0), np.float32))
+                return Results(np.empty(0, _WINDOW), np.empty((0, 0)))
             windows = np.memmap(files[0], _WINDOW, "c")
-            return Results(windows, np.memmap(files[1], "<f4", "c").reshape(len(windows), -1))
+            return Results(windows, np.memmap(files[1], self._dtype, "c").reshape(len(windows), -1))
 
     def _parts(
         self, runner: Runner, forward: Forward, jobs: Sequence[Job], summarise: Summarise
@@ -125,7 +126,7 @@ class Sweep:
         for windows, outputs in runner.map(forward, groups()):
             if len(windows):
                 values = summarise(outputs.reshape(len(windows), -1, outputs.shape[-1]))
-                yield _as_text(windows), _as_text(values.astype("<f4"))
+                yield _as_text(windows), _as_text(values.astype(self._dtype))
             else:
                 yield None
 

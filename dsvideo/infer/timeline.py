@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsvideo.settings.units import show_number
 from dsvideo.tasks.finetune.scores import Problem
 
 _ADJOINING = 0.002  # Seconds. Timestamps are often rounded to milliseconds.
@@ -61,7 +62,11 @@ class Timeline:
         """The first and the last window of each cue, and its lines."""
         if not self.problem.gives_probabilities:
             for window, values in enumerate(self.outputs):
-                yield window, window, [f"{name}: {value:.4g}" for name, value in zip(self.classes, values, strict=True)]
+                yield (
+                    window,
+                    window,
+                    [f"{name}: {show_number(value)}" for name, value in zip(self.classes, values, strict=True)],
+                )
             return
         first = 0
         for (present, _), windows in groupby(self._with_gap_counts()):

@@ -13,7 +13,6 @@ from dsvideo.infer.options import PredictOptions
 from dsvideo.infer.pictures import save_figure
 from dsvideo.infer.timeline import Timeline, seconds
 from dsvideo.system.outputs import Outputs
-from dsvideo.tasks.finetune.scores import rounded
 
 TIMELINE = "timeline.csv"
 EVENTS = "events.csv"
@@ -63,7 +62,7 @@ def _write_timelines(outputs: Outputs, file: Path, timelines: Mapping[str, Timel
     with output.table(outputs, file, output.with_unique(["path", "start", "end"], classes, "class_")) as add_row:
         for path, timeline in timelines.items():
             for start, end, values in zip(timeline.starts, timeline.ends, timeline.outputs, strict=True):
-                add_row([path, seconds(start), seconds(end), *map(rounded, values.tolist())])
+                add_row([path, seconds(start), seconds(end), *map(timeline.problem.written, values.tolist())])
 
 
 def _write_recording(outputs: Outputs, timeline: Timeline, title: str, subtitles: Path, picture: Path) -> None:

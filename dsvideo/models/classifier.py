@@ -40,7 +40,7 @@ class Classifier(Trunk):
         standardised: bool = False,
         kept: Tensor | None = None,
     ) -> Tensor:
-        """uint8 clips (clips, 3, T, H, W) -> logits, or a regression's answers in their own units and in fp32.
+        """uint8 clips (clips, 3, T, H, W) -> logits, or a regression's answers in their own units.
 
         dropout: (clips, width), factors for the features.
         standardised: leave a regression's answers as the head gives them, which is what training compares.
@@ -61,7 +61,7 @@ class Classifier(Trunk):
         """Undoes the standardisation of a regression's targets. Logits stay as they are."""
         if not self.architecture.target_std:
             return outputs
-        outputs = outputs.float()
+        outputs = outputs.double() if self.architecture.needs_float64 else outputs.float()
         mean, std = outputs.new_tensor(self.architecture.target_mean), outputs.new_tensor(self.architecture.target_std)
         return outputs * std + mean
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dsvideo.report.runs import Run
+from dsvideo.runs.config import Config
 from dsvideo.settings.units import show_seconds
 
 PHASES = {"data_wait": "waiting for data", "compute": "compute", "communication": "communication"}
@@ -34,7 +36,7 @@ def summary(run: Run) -> dict[str, str]:
     cells = {}
     if run.config:
         resolved, plan = run.config.resolved, run.config.resolved.plan
-        cells["task"] = f"{run.config.task}, {plan.parameters / 1e6:,.1f}M parameters"
+        cells["task"] = f"{_task(run.config)}, {_model(run.config)}, {plan.parameters / 1e6:,.1f}M parameters"
         offload = ", offloaded" if plan.offload_optimizer else ""
         cells["engine"] = f"{plan.gpus} x {resolved.device}, ZeRO-{plan.zero_stage}{offload}, {plan.precision}"
         cells["batch"] = f"{plan.clips_per_update:,}"
@@ -95,7 +97,7 @@ def memory(run: Run) -> Memory | None:
 
 def settings(runs: Sequence[Run]) -> dict[str, list[str]]:
     """Each setting's value in each of the runs that have a config."""
-    configs = [run.config.settings for run in runs if run.config]
+    configs = [_as_trained(run.config) for run in runs if run.config]
     keys = dict.fromkeys(key for config in configs for key in config)
     return {key: [_show(config.get(key)) for config in configs] for key in keys}
 
@@ -104,3 +106,20 @@ def _show(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(str, value))
     return "" if value is None else str(value)
+
+
+def _as_trained(config: Config) -> dict[str, Any]:
+    """The settings, with the model that trained in place of the size that the recipe began from."""
+    settings, trained = config.settings, config.resolved.identity.get("architecture", {})
+    real = {key: value for key, value in trained.items() if key in settings}
+    return settings | real | {"task": _task(config), "model": _model(config)}
+
+
+def _task(config: Config) -> str:
+    own_task = config.resolved.identity.get("own_task")
+    return f"{config.task} ({own_task})" if own_task else config.task
+
+
+def _model(config: Config) -> str:
+    trained = config.resolved.identity.get("architecture", {})
+    return f"encoder {trained.get('encoder_embed_dim', '?')} x {trained.get('encoder_depth', '?')}"

@@ -28,6 +28,7 @@ def section(run: Run, result: Result) -> Iterator[str]:
     yield f'<section class="result"><h2>{label(run)}</h2><p class="note">On {escape(result.source)}.</p>'
     tiles = "".join(_tile(score, result.scores) for score in result.problem.shown(result.scores))
     yield f'<div class="tiles">{tiles}</div>'
+    yield from (f'<p class="note poor">{escape(caveat)}</p>' for caveat in result.caveats)
     if not result.evaluated:
         folder = shlex.quote(str(run.path))
         command = escape(f"dsvideo evaluate --weights {folder} --output_dir {folder}")

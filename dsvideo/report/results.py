@@ -10,14 +10,14 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, ValidationError, model_validator
 
 from dsvideo.data.video import Video
-from dsvideo.errors import UserError
-from dsvideo.report.config import first_fault
+from dsvideo.errors import UserError, first_fault
 from dsvideo.report.history import History
 from dsvideo.runs import names
+from dsvideo.runs.config import Config
 from dsvideo.system.text import decode
 from dsvideo.tasks.finetune.scores import PROBLEMS, Problem
 
-_FORMAT_VERSION = 1  # The newest evaluation.json that this module reads.
+_FORMAT_VERSION = 2  # The newest evaluation.json that this module reads.
 _DEFAULT_FOLDER = Path("evaluation")
 
 
@@ -44,6 +44,7 @@ class _Evaluation(BaseModel, extra="allow"):
     top1_interval: tuple[FiniteFloat, FiniteFloat] | None = None
     per_class: list[dict[str, str | int | float | None]]
     mistakes: list[Mistake] = []
+    caveats: list[str] = []
 
     @model_validator(mode="after")
     def _knows_the_problem(self) -> "_Evaluation":
@@ -57,13 +58,14 @@ class Result:
     problem: Problem
     scores: dict[str, Any]
     source: str  # Where the scores come from, in words.
+    caveats: list[str]
     evaluated: bool = False
     per_class: list[dict[str, Any]] = field(default_factory=list)
     mistakes: list[Mistake] = field(default_factory=list)
     confusion: Path | None = None
 
 
-def find_result(folder: Path, history: History) -> Result | None:
+def find_result(folder: Path, history: History, config: Config | None) -> Result | None:
     """From the newest evaluation in `folder`, in a folder inside it, or of its weights in the default place."""
     for path in sorted(_evaluations(folder), key=os.path.getmtime, reverse=True):
         evaluation = _read(path)
@@ -72,15 +74,16 @@ def find_result(folder: Path, history: History) -> Result | None:
         )
         if belongs and evaluation.labelled:
             return _from_evaluation(path, evaluation, folder / names.WEIGHTS)
-    return from_validation(history)
+    return from_validation(history, config)
 
 
-def from_validation(history: History) -> Result | None:
+def from_validation(history: History, config: Config | None) -> Result | None:
     scores = history.last_validation()
     for problem in PROBLEMS.values():
         if problem.shown(scores) and not history.by_epoch:
             videos = f"{scores['videos']:,.0f} held-out videos" if "videos" in scores else "the held-out videos"
-            return Result(problem, scores, f"{videos}, at the validation after update {scores['step']:,.0f}")
+            source = f"{videos}, at the validation after update {scores['step']:,.0f}"
+            return Result(problem, scores, source, config.resolved.caveats if config else [])
     return None
 
 
@@ -121,6 +124,7 @@ def _from_evaluation(path: Path, evaluation: _Evaluation, weights: Path) -> Resu
         PROBLEMS[evaluation.problem_type],
         scores,
         source,
+        evaluation.caveats,
         evaluated=True,
         per_class=[_class_row(row) for row in evaluation.per_class],
         mistakes=evaluation.mistakes,

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from dsvideo.errors import UserError
-from dsvideo.report.config import Config, read_config
 from dsvideo.report.history import Column, History, read_history
 from dsvideo.report.results import Result, find_result, from_validation
-from dsvideo.runs.names import CONFIG, LOG, METRICS
+from dsvideo.runs.config import Config, read_config
+from dsvideo.runs.names import LOG, METRICS
 
 _PALETTE = ("#2f7ed8", "#e8710a", "#1a9e77", "#c74fa8", "#8a6fdf", "#b8960c", "#17a5b8", "#a9714b")
 
@@ -30,7 +30,8 @@ class Run:
     def objective(self) -> str:
         """What the loss measures, in words. Losses are comparable only between runs that agree in this."""
         if self.config:
-            return self.config.objective
+            task, labels = self.config.task, self.config.problem_type
+            return task if labels == "single_label_classification" else f"{task}, {labels.replace('_', ' ')}"
         # Without a config there is only this sign: the original logs an accuracy when it fine-tunes, and not otherwise.
         has_accuracy = len(self.history.known("val_top1")) or self.history.final_top1 is not None
         if has_accuracy:
@@ -86,20 +87,20 @@ def read_runs(paths: Sequence[Path]) -> list[Run]:
 
 
 def _read_file(path: Path) -> tuple[History, Config | None, Result | None]:
-    config = read_config(path.with_name(CONFIG)) if path.name == METRICS else None
+    config = read_config(path.parent) if path.name == METRICS else None
     history = read_history(path)
-    return history, config, from_validation(history)
+    return history, config, from_validation(history, config)
 
 
 def _read_folder(folder: Path) -> tuple[History, Config | None, Result | None]:
-    config = read_config(folder / CONFIG)
+    config = read_config(folder)
     logs = [folder / name for name in (METRICS, LOG) if (folder / name).is_file()]
     history = read_history(logs[0]) if logs else History()
     if not logs and not config:
         inner_logs = [path for name in (METRICS, LOG) for path in sorted(folder.glob(f"*/{name}"))]
         if inner_logs:
             raise UserError(f"{folder} holds no {METRICS} or {LOG}. Give a run folder, such as {inner_logs[0].parent}.")
-    result = find_result(folder, history)
+    result = find_result(folder, history, config)
     if not logs and not config and not result:
         raise UserError(f"{folder} holds no {METRICS}, {LOG} or scores. Give a run's --output_dir.")
     return history, config, result

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -99,6 +99,14 @@ def newest(folder: Path, warn: Callable[[str], None]) -> tuple[Path, Record] | N
         return path, record
     if problems:
         raise UserError(f"{problems[0]} No whole checkpoint is left. Restore one, or give a new --output_dir.")
+    return None
+
+
+def newest_record(folder: Path) -> Record | None:
+    """The newest record that can be read, without the time that it takes to check the tensors."""
+    for path in listed(folder):
+        with suppress(Damaged):
+            return records.read(path / names.RECORD, lambda _: None)
     return None
 
 

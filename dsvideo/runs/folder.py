@@ -6,14 +6,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from dsvideo.errors import UserError
 from dsvideo.runs import checkpoints, names
-from dsvideo.runs.config import read_identity
+from dsvideo.runs.config import DamagedConfig, read_config
 from dsvideo.runs.records import Damaged, Record
 from dsvideo.settings.units import show_bytes
-from dsvideo.system.files import locking, writing
+from dsvideo.system.files import locking, making_folder, writing
 
 # Any of these shows that a run was here, ours or the original's.
 _TRACES = (
@@ -36,19 +36,27 @@ class Messages(Protocol):
 @contextmanager
 def claim(folder: Path, console: Messages) -> Iterator[None]:
     """Make the folder, see that it can be written, and keep other runs out of it until the block ends."""
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        for place in (folder, folder / names.CHECKPOINTS):
-            if place.exists():
+    with making_folder(folder):
+        with writing(folder):
+            for place in filter(Path.exists, (folder, folder / names.CHECKPOINTS)):
                 tempfile.TemporaryFile(dir=place).close()
-    with locking(folder / names.CHECKPOINTS) as locked:
-        if locked is False:
-            console.warn(f"The file system of {folder} has no locks. Do not start a second run in it.")
-        yield
+        with locking(folder / names.CHECKPOINTS) as locked:
+            if locked is False:
+                console.warn(f"The file system of {folder} has no locks. Do not start a second run in it.")
+            yield
 
 
 def holds_a_run(folder: Path) -> bool:
     return any(any(folder.glob(pattern)) for pattern in _TRACES)
+
+
+def stored_identity(folder: Path) -> dict[str, Any] | None:
+    """What the run in a folder trains. None if its config.yaml is missing, damaged or another program's."""
+    try:
+        config = read_config(folder)
+    except DamagedConfig:
+        return None
+    return config.resolved.identity if config and "architecture" in config.resolved.identity else None
 
 
 def find_start(folder: Path, resume: str | None, console: Messages) -> Record | None:
@@ -103,7 +111,7 @@ def _is_one_of(typed: str, *paths: Path) -> bool:
 
 def _refuse_earlier_run(folder: Path) -> None:
     """Only a run of ours that was stopped before its first save may be started anew."""
-    if holds_a_run(folder) and (not read_identity(folder) or (folder / names.WEIGHTS).exists()):
+    if holds_a_run(folder) and (not stored_identity(folder) or (folder / names.WEIGHTS).exists()):
         raise UserError(
             f"{folder} holds an earlier run with no checkpoint to continue from, and it is never overwritten. "
             "Give another --output_dir."

@@ -6,6 +6,7 @@ BEST = "best.safetensors"  # the weights with the best validation score
 BEST_RECORD = "best.json"  # that score, and the checksum of those weights
 METRICS = "metrics.jsonl"  # a line per update
 LOG = "log.txt"  # a line per epoch, as the original VideoMAE writes it
+HELD_OUT = "held_out.csv"  # the videos that `dsvideo evaluate` scores, as a list
 TENSORBOARD = "tensorboard"
 DEMO_VIDEOS = "videos"
 TEST_RESULTS = "test"  # of the evaluation that ends a fine-tuning run

@@ -3,7 +3,7 @@
 import os
 import zlib
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.video import IMAGE_SUFFIXES
@@ -15,6 +15,7 @@ SAMPLED_BYTES = 4096
 class Sample(TypedDict):
     names: str  # stands for every video's name and label
     contents: list[int | None]  # a checksum for each sampled video, or None if it could not be read
+    digest: NotRequired[int]  # of the content of all of them. Version 0.2 stored none.
 
 
 def describe_names(index: VideoIndex) -> str:
@@ -25,7 +26,11 @@ def take_sample(index: VideoIndex | None) -> Sample | None:
     if index is None:
         return None
     contents = [_content_checksum(Path(index[row].path)) for row in _sampled_rows(index)]
-    return {"names": describe_names(index), "contents": contents}
+    return {
+        "names": describe_names(index),
+        "contents": contents,
+        "digest": zlib.crc32(index.stretches["key"].tobytes()),
+    }
 
 
 def describe_change(setting: str, index: VideoIndex | None, earlier: Sample | None) -> str | None:
@@ -38,6 +43,8 @@ def describe_change(setting: str, index: VideoIndex | None, earlier: Sample | No
         return None
     pairs = zip(_sampled_rows(index), earlier["contents"], current["contents"], strict=True)
     changed = [row for row, old, new in pairs if old != new]
+    if not changed and earlier.get("digest", current["digest"]) != current["digest"]:
+        return f"The videos of {setting} have the same names as before, but some have other content."
     if not changed:
         return None
     return (

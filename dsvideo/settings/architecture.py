@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import LabelKind
 
 _WIDTHS = (
     "encoder_embed_dim",
@@ -30,12 +31,18 @@ SIZES: dict[str, dict[str, float]] = {
 Grid = tuple[int, int, int]  # tokens along time, rows and columns
 Pooling = Literal["mean", "attentive", "first"]
 ProblemType = Literal["single_label_classification", "multi_label_classification", "regression"]
+LABEL_KINDS: dict[str, LabelKind] = {
+    "single_label_classification": "class",
+    "multi_label_classification": "classes",
+    "regression": "numbers",
+}
 
 # No recipe sets these fields. They describe how the starting weights were built, and come from them alone.
 INHERITED = ("positions", "norm_eps", "norm_before_pooling", "encoder_norm")
 # Format 1 does not know these fields, so they are stored only where they differ from their defaults.
 ADDED_IN_FORMAT_2 = (
     "fps",
+    "window_seconds",
     "keep_tokens",
     "pooling",
     "problem_type",
@@ -66,6 +73,7 @@ class Architecture:
     classes: tuple[str, ...] = ()  # in regression, the names of the targets
 
     fps: float | None = None  # the frame rate that `sampling_rate` counts in; None for each video's own
+    window_seconds: float | None = None  # with segments: how long the training videos were, as their median
     keep_tokens: float = 1.0  # the share of a clip's tokens that is encoded: those that move most
     pooling: Pooling = "mean"  # how a classifier makes one vector of a clip's tokens
     problem_type: ProblemType = "single_label_classification"
@@ -132,6 +140,11 @@ class Architecture:
     def kept(self, tokens: int) -> int:
         """How many of a clip's `tokens` are encoded."""
         return max(1, round(self.keep_tokens * tokens))
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether a target is so far from zero, for its spread, that fp32 would round its differences away."""
+        return any(abs(mean) > 1000 * std for mean, std in zip(self.target_mean, self.target_std, strict=True))
 
     @property
     def token_values(self) -> int:

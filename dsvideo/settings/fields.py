@@ -50,6 +50,8 @@ class Recipe(Section):
     shipped: ClassVar[Path]  # the folder of the task's YAML recipes
     run_name: ClassVar[str] = "{recipe}"  # the run folder under runs/, unless the user names one
     watch_only: ClassVar[frozenset[str]] = frozenset()  # fields that steer validation and change no update
+    earlier_defaults: ClassVar[dict[str, Any]] = {}  # what runs of earlier releases had, where the default differs now
+    uses_labels: ClassVar[bool] = False
 
     model: str = setting("base", "small, base, large, huge or giant, or the original's name for one")
     encoder_embed_dim: Width | None = setting(None, "encoder width, in place of the model's")

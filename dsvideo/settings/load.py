@@ -1,8 +1,8 @@
 """Reading settings: defaults, then the recipe file, then flags."""
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,8 @@ from dsvideo.settings.yaml_file import read_yaml_settings
 Values = dict[str, Any]
 
 DEFAULT_RECIPE = "k400_base"
-FORMAT_VERSION = 1  # of a run's config.yaml
-# A change of format adds a function here, under the version whose settings it turns into those of the next.
-MIGRATIONS: dict[int, Callable[[Values], Values]] = {}
+FORMAT_VERSION = 2  # of a run's config.yaml. Version 2 only added keys, and held_out.csv beside it.
+_EARLIER_RECIPES = "before_0.3"  # the folder of the shipped recipes that have changed, as they were
 
 _SIZE_KEYS = frozenset({"model", *SIZES["base"]})
 # These depend on the data or on the user's choice, and not on the weights.
@@ -32,6 +31,17 @@ class Settings:
     recipe: Recipe
     options: Options
     stated: frozenset[str]  # the keys that the user chose, by flag or by naming a recipe
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    shipped: bool = False  # Whether the recipe is one of dsvideo's.
+
+    def as_before_0_3(self) -> "Settings":
+        """What the same command meant when an earlier release began the run that it continues."""
+        kind, settings = type(self.recipe), self
+        earlier = kind.shipped / _EARLIER_RECIPES / f"{self.name}.yaml"
+        if self.shipped and earlier.exists():
+            settings = read_settings({self.task: kind}, self.task, earlier, None, self.flags)
+        defaults = {key: value for key, value in kind.earlier_defaults.items() if key not in self.stated}
+        return replace(settings, recipe=settings.recipe.model_copy(update=defaults))
 
     def following(self, architecture: Architecture) -> "Settings":
         """These settings with the shape of the weights that training starts from, wherever the user stated none."""
@@ -79,19 +89,17 @@ def read_settings(
         recipe=recipe_type.merged(file, flags, path),
         options=Options.merged(file, flags, path),
         stated=frozenset({*stated_by_file, *flags}),
+        flags=flags,
+        shipped=path.parent == recipe_type.shipped,
     )
 
 
-def migrate(config: Values, path: Path) -> Values:
-    """The content of a run's config.yaml in the current format."""
+def check_version(config: Values, path: Path) -> None:
     version = str(config.get("format_version", FORMAT_VERSION))
     if not version.isdecimal() or len(version) > 9 or int(version) < 1:
         raise UserError(f"{path}: format_version: {shortened(version)} is not a version. Remove that line.")
     if int(version) > FORMAT_VERSION:
         raise UserError(f"{path} has format {version}, from a newer dsvideo. Upgrade dsvideo.")
-    for older in range(int(version), FORMAT_VERSION):
-        config = MIGRATIONS[older](config)
-    return config
 
 
 def _size_name(architecture: Architecture) -> str | None:
@@ -112,7 +120,7 @@ def _find(recipe_type: type[Recipe], recipe: str) -> Path:
 
 def _without_header(file: Values, path: Path, task: str) -> Values:
     """A run's config.yaml is a recipe too, with a format version and the name of its task."""
-    file = migrate(file, path)
+    check_version(file, path)
     if file.get("task", task) != task:
         raise UserError(f"{path} is a recipe for {shown(file['task'])}, not for {task}. Give another --recipe.")
     return {key: value for key, value in file.items() if key not in ("format_version", "task")}

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, InstanceOf, PlainSerializer
 
+GIVEN_IN_PYTHON = "rows given in Python>"
+
 
 class GivenRows:
     """A list of dicts or a DataFrame. Where settings are stored or shown, a few words stand for it."""
@@ -13,7 +15,7 @@ class GivenRows:
         self.table = table
 
     def __str__(self) -> str:
-        return f"<{len(self.table):,} rows given in Python>"
+        return f"<{len(self.table):,} {GIVEN_IN_PYTHON}"
 
 
 def wrap_rows(value: Any) -> Any:

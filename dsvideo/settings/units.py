@@ -66,6 +66,11 @@ def show_seconds(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
+def show_number(value: float) -> str:
+    """Four digits, or more where a number is so large that they would hide its differences."""
+    return f"{value:.4g}" if abs(value) < 1000 else f"{value:.2f}"
+
+
 def shortened(text: str, length: int = 80) -> str:
     """What a user typed, cut to a length that fits in a message."""
     return text if len(text) <= length else f"{text[: length - 3]}..."

@@ -95,3 +95,18 @@ def _os_error_behind(error: BaseException | None) -> OSError | None:
     while error is not None and not isinstance(error, OSError):
         error = error.__cause__ or error.__context__
     return error
+
+
+@contextmanager
+def making_folder(folder: Path, flag: str = "--output_dir") -> Iterator[None]:
+    """A command that fails leaves no empty folder behind."""
+    with writing(folder, flag):
+        missing = [parent for parent in (folder, *folder.parents) if not parent.exists()]
+        folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    except BaseException:
+        for parent in missing:
+            with suppress(OSError):
+                parent.rmdir()
+        raise

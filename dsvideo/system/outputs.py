@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 from dsvideo.errors import UserError
 from dsvideo.system import manifest
-from dsvideo.system.files import locking, partial_name, writing
+from dsvideo.system.files import locking, making_folder, partial_name, writing
 
 
 class Outputs:
@@ -80,7 +80,7 @@ def claiming(
     with ExitStack() as stack:
         # A lock holds a file open, and there may be thousands of outputs, so the first in each folder stands for all.
         for folder, path in {path.parent: path for path in reversed(paths)}.items():
-            stack.enter_context(_making_folder(folder, flag))
+            stack.enter_context(making_folder(folder, flag))
             stack.enter_context(locking(path, flag))
         outputs = Outputs(paths, flag)
         stack.callback(outputs._delete_partials)
@@ -118,18 +118,3 @@ def _identity(path: str | Path) -> tuple[int, int] | None:
     except (OSError, ValueError):
         return None
     return status.st_dev, status.st_ino
-
-
-@contextmanager
-def _making_folder(folder: Path, flag: str) -> Iterator[None]:
-    """A command that fails leaves no empty folder behind."""
-    with writing(folder, flag):
-        missing = [parent for parent in (folder, *folder.parents) if not parent.exists()]
-        folder.mkdir(parents=True, exist_ok=True)
-    try:
-        yield
-    except BaseException:
-        for parent in missing:
-            with suppress(OSError):
-                parent.rmdir()
-        raise

@@ -1,9 +1,10 @@
-"""The one package of which dsvideo needs an exact version."""
+"""dsvideo's own version, and the one package of which it needs an exact one."""
 
 from importlib import metadata
 
 from dsvideo.errors import UserError
 
+VERSION = "0.3.0"
 DEEPSPEED = "0.20.3"
 
 

@@ -17,22 +17,28 @@ class Datasets:
     val: VideoIndex | None
     notes: Sequence[str] = ()
     probe: VideoIndex | None = None  # labelled videos by which a task without labels watches its progress
+    test: VideoIndex | None = None
 
 
 def read_datasets(
-    recipe: Recipe, options: Options, classes: Sequence[str] | None = None, same_classes: bool = True
+    recipe: Recipe,
+    options: Options,
+    classes: Sequence[str] | None = None,
+    same_classes: bool = True,
+    by_content: bool = True,
 ) -> Datasets:
     """Recordings are cut into segments after the split, so that all of a recording stays on one side."""
     reading = options.reading(recipe.label_kind)
-    holdout = Holdout(options.val_path, recipe.val_share, recipe.fold, recipe.group_by)
+    holdout = Holdout(options.val_path, recipe.val_share, recipe.fold, recipe.group_by, by_content)
     splits = read_splits(options.data_path, reading, holdout, classes=classes, same_classes=same_classes)
-    train, val, notes = splits.train, splits.val, list(splits.notes)
+    train, val, test, notes = splits.train, splits.val, splits.test, list(splits.notes)
     if repeated := train.duplicates():
         notes.append(f"Duplicate lines: {repeated:,}. Those videos are drawn more often; `dsvideo check` lists them.")
     if recipe.segment_seconds:
         workers = _LENGTH_WORKERS if options.num_workers is None else options.num_workers
         train = cut_into_segments(train, recipe.segment_seconds, workers)
         val = val and cut_into_segments(val, recipe.segment_seconds, workers)
+        test = test and cut_into_segments(test, recipe.segment_seconds, workers)
     elif long_files := long_files_note(train):
         notes.append(long_files)
-    return Datasets(train, val, list(dict.fromkeys(notes)))
+    return Datasets(train, val, list(dict.fromkeys(notes)), test=test)

@@ -56,7 +56,7 @@ class Task(ABC, Generic[R]):
 
     @classmethod
     @abstractmethod
-    def read_data(cls, recipe: R, options: Options) -> Datasets: ...
+    def read_data(cls, recipe: R, options: Options, by_content: bool = True) -> Datasets: ...
 
     @classmethod
     def architecture_for(cls, recipe: R, data: Datasets) -> Architecture:
@@ -98,6 +98,10 @@ class Task(ABC, Generic[R]):
         """The parameters that a user's subclass has put into the model, in words."""
         return None
 
+    def own_behaviour(self, device: torch.device) -> dict[str, float] | None:
+        """A few numbers that change when a user's subclass computes something else."""
+        return None
+
     def workload(self) -> Workload:
         return self.workload_type.of(self.recipe, self.architecture)
 
@@ -123,11 +127,13 @@ class Task(ABC, Generic[R]):
     def black_samples(self) -> Samples:
         return self.samples_type(self.recipe, self.architecture)
 
-    def held_out_samples(self, index: VideoIndex, options: Options, **turned_off: Any) -> Samples:
-        """The centre view of each chosen video, the same for any seed.
+    def held_out_samples(
+        self, index: VideoIndex, options: Options, views: tuple[int, int], **turned_off: Any
+    ) -> Samples:
+        """The `views` of each chosen video, the same for any seed.
 
         `turned_off` are the recipe's settings that must not apply to held-out videos.
         """
         recipe = self.recipe.model_copy(update={"seed": 0, "num_sample": 1, **turned_off})
-        source = Source(index, HeldOutOrder(len(index), options.val_videos), options, centred=True)
+        source = Source(index, HeldOutOrder(len(index), options.val_videos), options, views)
         return self.samples_type(recipe, self.architecture, source)

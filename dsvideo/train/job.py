@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dsvideo.data.provenance import Provenance
 from dsvideo.distributed.world import World
 from dsvideo.plan.planner import Plan
 from dsvideo.settings.load import Settings
@@ -23,6 +24,8 @@ class Job:
     start: dict[str, Any] | None  # the record of the checkpoint that the run continues from
     world: World
     console: Console
+    provenance: Provenance
+    caveats: list[str]  # what a reader of the validation scores must know
 
     @property
     def done(self) -> int:

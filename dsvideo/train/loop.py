@@ -133,7 +133,7 @@ class Loop:
         """The scores over the readable videos, each counted once. There are none if it was abandoned."""
         full, videos = self.plan.schedule.full, len(validation.samples.source.order)
         # Half the micro-batch, because validation may use tokens that training leaves out.
-        split = Split(videos, self.world.size, max(1, self.plan.split().batch_size // 2))
+        split = Split(videos * validation.samples.repeats, self.world.size, max(1, self.plan.split().batch_size // 2))
         slices = [Slice(0, videos, places, full.frames, full.side) for places in split.micro_batches(self.world.rank)]
         parts, unreadable = [], []
         with Loader(validation.samples, slices, self.pool, self.ahead, self.world.device) as loader:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dsvideo.data.sources.write import write_rows
 from dsvideo.engine.engine import Engine
 from dsvideo.engine.monitor import Monitor
 from dsvideo.plan import summary
@@ -16,7 +17,8 @@ from dsvideo.plan.schedule import Update
 from dsvideo.runs import best, checkpoints, folder, names, videos
 from dsvideo.runs.config import write_config
 from dsvideo.runs.metrics import Metrics, Row, changed_logs
-from dsvideo.system.files import writing
+from dsvideo.system.files import replacing, writing
+from dsvideo.system.versions import VERSION
 from dsvideo.train.job import Job
 from dsvideo.weights.native import describe
 
@@ -28,7 +30,7 @@ class Recorder:
         self.path, self.console = job.folder, job.console
         self.saved_at = time.monotonic()
         self._job, self._engine, self._world = job, engine, job.world
-        self._metadata = describe(job.plan.architecture)
+        self._metadata = describe(job.plan.architecture) | {"provenance": job.provenance.stored()}
         self._saved_step = job.done
         self._monitor = Monitor({}, job.folder)
         self._videos = self._on_first(self._sample_videos)
@@ -59,12 +61,14 @@ class Recorder:
             return
         record = {
             "step": step,
+            "began_with": self._job.start.get("began_with") if self._job.start else VERSION,
             "identity": self._job.identity,
             "started_from": self._job.settings.options.finetune,
             "videos": self._videos,
             "logs": self._on_first(lambda: self._metrics.sync()),
         }
-        saved = checkpoints.save(self.path / names.CHECKPOINTS, self._engine.state, record, self._metadata, self._world)
+        metadata = self._metadata | {"step": str(step), "updates": str(len(self._job.plan.schedule))}
+        saved = checkpoints.save(self.path / names.CHECKPOINTS, self._engine.state, record, metadata, self._world)
         self._on_first(partial(self._tidy, saved))
         self._saved_step, self.saved_at = step, time.monotonic()
         self.console.say(f"Saved {saved}.")
@@ -100,7 +104,10 @@ class Recorder:
         score, options = self._job.task.best_score, self._job.settings.options
         if not score:
             return None
-        held_out = json.dumps([self._videos["val_path"], options.val_videos, options.short_side_size])
+        sample = self._videos["val_path"]
+        sample = sample and {key: sample[key] for key in ("names", "contents")}
+        views = [validation.samples.repeats for validation in self._job.task.validations(self._job.data, options)]
+        held_out = json.dumps([sample, options.val_videos, options.short_side_size, *(n for n in views if n > 1)])
         return best.Contest(score.key, score.higher_is_better, zlib.crc32(held_out.encode()))
 
     def _value_to_beat(self) -> float | None:
@@ -123,12 +130,19 @@ class Recorder:
 
 
 def describe_run(job: Job) -> None:
-    """Write config.yaml."""
+    """Write config.yaml, and the list of the videos that `evaluate` scores."""
     plan = job.plan
     resolved = {
         "identity": job.identity,
+        "caveats": job.caveats,
         "device": job.world.device.type,
         "plan": summary.facts(plan),
         "deepspeed": engine_config(plan.layout, plan.recipe, plan.split()),
     }
     write_config(job.folder, job.settings, resolved)
+    test, val = job.data.test, job.data.val
+    can_be_tested = test and (test.labelled & ~job.provenance.trained_on(test)).any()
+    held_out = test if can_be_tested and not job.settings.options.val_path else val
+    if held_out and plan.recipe.uses_labels:
+        with replacing(job.folder / names.HELD_OUT) as file:
+            write_rows(file, job.folder, held_out)

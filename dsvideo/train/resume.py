@@ -4,15 +4,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from dsvideo.distributed.world import World
 from dsvideo.errors import UserError
 from dsvideo.runs import checkpoints, folder, identity, names, videos
-from dsvideo.runs.config import read_identity
 from dsvideo.runs.metrics import has_updates
 from dsvideo.runs.records import Record
 from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.fields import Options
 from dsvideo.system.files import writing
+from dsvideo.tasks import task_type
 from dsvideo.tasks.datasets import Datasets
 from dsvideo.tasks.task import Task
 from dsvideo.train.console import Console
@@ -43,7 +45,12 @@ def open_folder(path: Path, options: Options, world: World, console: Console, st
     return start
 
 
-def identify(task: Task, data: Datasets, weights_fingerprint: str | None) -> dict[str, Any]:
+def began_before_0_3(start: Record | None) -> bool:
+    """Such a run keeps the settings and the split that it began with."""
+    return start is not None and start.get("began_with") is None
+
+
+def identify(task: Task, data: Datasets, weights_fingerprint: str | None, device: torch.device) -> dict[str, Any]:
     """All that decides a run's updates."""
     recipe = task.recipe
     left_out = {"model", "nb_classes", *Architecture.__dataclass_fields__, *recipe.watch_only}
@@ -52,6 +59,8 @@ def identify(task: Task, data: Datasets, weights_fingerprint: str | None) -> dic
         **recipe.model_dump(mode="json", exclude=left_out),
         "architecture": task.architecture.stored(),
         "own_parts": task.own_parts(),
+        "own_task": None if type(task) is task_type(recipe.task) else type(task).__name__,
+        "own_behaviour": task.own_behaviour(device),
         "finetune": weights_fingerprint,
         "data_path": videos.describe_names(data.train),
     }
@@ -66,7 +75,7 @@ def check_same_run(job: Job) -> None:
             _check_settings(job, job.start["identity"])
             _check_videos(job, job.start)
         elif has_updates(job.folder):  # The run was stopped before its first save.
-            _check_settings(job, read_identity(job.folder) or job.identity)
+            _check_settings(job, folder.stored_identity(job.folder) or job.identity)
 
 
 def check_ranks_agree(job: Job) -> None:
@@ -96,21 +105,26 @@ def finish_without_training(job: Job) -> None:
 
 
 def _check_settings(job: Job, earlier: identity.Identity) -> None:
-    defaults = type(job.task.recipe).model_construct().model_dump(mode="json")
-    changes = identity.differences(earlier, job.identity, defaults)
+    changes = identity.differences(
+        earlier, job.identity, type(job.task.recipe).model_construct().model_dump(mode="json")
+    )
+    if "own_task" not in earlier and job.done < job.last:  # Earlier releases did not record it.
+        changes = {key: values for key, values in changes.items() if key not in ("own_task", "own_behaviour")}
     if not changes:
         return
     sentences = identity.describe(changes)
     run = job.folder if checkpoints.listed(job.folder / names.CHECKPOINTS) or not job.start else job.start["path"]
     if identity.is_another_model(changes) or not _checkpoint_fits(job):
         raise UserError(
-            f"{run} holds a run of another model: {'; '.join(sentences)}. Give another --output_dir, and "
-            "--finetune to start from its weights."
+            f"{run} holds a run of another model: {'; '.join(sentences)}. Give another --output_dir to train this one."
         )
-    if not job.settings.options.allow_changes:
+    has_updates_left = job.done < job.last
+    if not (job.settings.options.allow_changes and has_updates_left):
+        # Going on would leave a model that has mostly learnt the old answers.
+        may_go_on = has_updates_left and changes.keys().isdisjoint(("data_path", "own_task", "own_behaviour"))
         raise UserError(
-            f"{run} holds a run with other settings: {'; '.join(sentences)}. Give another --output_dir, or "
-            "--allow_changes to continue it with the new ones."
+            f"{run} holds a run with other settings: {'; '.join(sentences)}. Give another --output_dir to train with "
+            f"the new ones{', or --allow_changes to continue this run with them' if may_go_on else ''}."
         )
     for sentence in sentences:
         job.console.note(f"Continuing although {sentence}.")
@@ -129,7 +143,7 @@ def _checkpoint_fits(job: Job) -> bool:
 
 
 def _check_videos(job: Job, start: Record) -> None:
-    """These only warn, because repairing a broken file or shrinking the videos is no reason to refuse a run."""
+    """While a run has updates left these only warn, because repairing a broken file is no reason to refuse it."""
     earlier = start.get("videos")  # The first release took no sample.
     if not earlier:
         return
@@ -137,4 +151,8 @@ def _check_videos(job: Job, start: Record) -> None:
     if start["identity"]["data_path"] == job.identity["data_path"]:  # Otherwise the user has been told already.
         changes.insert(0, videos.describe_change("data_path", job.data.train, earlier["data_path"]))
     for change in filter(None, changes):
+        if job.done >= job.last:
+            raise UserError(
+                f"{change} The run in {job.folder} has ended. Give another --output_dir to use the new ones."
+            )
         job.console.warn(f"{change} The run continues with the new ones.")

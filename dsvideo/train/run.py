@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dsvideo.data.decode.pool import Pool
 from dsvideo.data.decode.read import check_decoder
+from dsvideo.data.provenance import Provenance
 from dsvideo.distributed.hardware import find_machine
 from dsvideo.distributed.launchers import Launcher
 from dsvideo.distributed.stop import Stop
@@ -30,11 +31,11 @@ from dsvideo.settings.load import Settings
 from dsvideo.system.printing import escaping_output
 from dsvideo.system.versions import check_deepspeed
 from dsvideo.tasks import task_type
-from dsvideo.tasks.datasets import Datasets
 from dsvideo.tasks.task import Task
 from dsvideo.train import demo, resume
 from dsvideo.train.console import Console
 from dsvideo.train.job import Job
+from dsvideo.train.leaks import screen
 from dsvideo.train.loop import Loop, OnUpdate
 from dsvideo.train.recorder import Recorder
 from dsvideo.train.start import StartingWeights
@@ -111,13 +112,15 @@ class Run:
         world = self.world
         with world.together():
             check_deepspeed()
-        if self.settings.options.data_path:
-            data = self._read_data()  # Bad data is refused before a run folder is made.
-            start = resume.open_folder(self.folder, self.settings.options, world, self.console, stack)
-        else:
-            start = resume.open_folder(self.folder, self.settings.options, world, self.console, stack)
+        start = resume.open_folder(self.folder, self.settings.options, world, self.console, stack)
+        if resume.began_before_0_3(start):
+            self.settings = self.settings.as_before_0_3()
+        if not self.settings.options.data_path:
             self._make_demo_videos(stack)
-            data = self._read_data()
+        with world.together():
+            data = self.task_type.read_data(
+                self.settings.recipe, self.settings.options, not resume.began_before_0_3(start)
+            )
         weights = StartingWeights.find(self.settings, start, world)
         if weights.architecture:
             self.settings = self.settings.following(weights.architecture)
@@ -132,8 +135,12 @@ class Run:
                 architecture = architecture.inheriting(weights.architecture)
             task = self.task_type(recipe, architecture)
             plan = make_plan(task.workload(), options, machine, len(data.train))
-        identity = resume.identify(task, data, weights.fingerprint)
-        job = Job(self.settings, task, data, plan, self.folder, identity, start, world, self.console)
+            identity = resume.identify(task, data, weights.fingerprint, world.device)
+            earlier = weights.provenance(self.settings, start) if world.rank == 0 else Provenance()
+        data, provenance, caveats = screen(data, self.settings, earlier, resume.began_before_0_3(start), world)
+        job = Job(
+            self.settings, task, data, plan, self.folder, identity, start, world, self.console, provenance, caveats
+        )
         resume.check_same_run(job)
         with world.together():
             if not plan.fits:
@@ -150,10 +157,6 @@ class Run:
         with self.world.together():
             if self.world.local_rank == 0:
                 stack.enter_context(demo.generated_videos(videos, keep=lambda: self.started))
-
-    def _read_data(self) -> Datasets:
-        with self.world.together():
-            return self.task_type.read_data(self.settings.recipe, self.settings.options)
 
 
 def _introduce(job: Job) -> None:

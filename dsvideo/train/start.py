@@ -7,7 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
+from dsvideo.data.provenance import Provenance
 from dsvideo.distributed.world import World
+from dsvideo.runs.origins import Origins
 from dsvideo.settings.architecture import SIZES, Architecture
 from dsvideo.settings.load import Settings
 from dsvideo.tasks.task import Task
@@ -47,6 +49,12 @@ class StartingWeights:
             return start["identity"]["architecture"], start["identity"]["finetune"]
         self._opened = open_named_weights(settings)
         return self._opened.architecture.stored(), self._opened.fingerprint
+
+    def provenance(self, settings: Settings, start: dict[str, Any] | None) -> Provenance:
+        """What the run has learnt from before this process. Call it on rank 0."""
+        if start:
+            return Origins(open_weights(start["path"]), settings.options.data_path).provenance
+        return Origins(self._opened).passed_on() if self._opened else Provenance()
 
     def reader(self, task: Task, console: Console) -> Callable[[str], Tensor]:
         """A function that gives each parameter's first value: the stored one, or else a new one."""

@@ -29,6 +29,7 @@ _RANGES = {
     "input_size": (1, 2**13),
     "sampling_rate": (1, 2**31),
     "fps": (2**-20, 2**20),
+    "window_seconds": (2**-20, 2**20),
     "keep_tokens": (0.01, 1),
     "norm_eps": (0, 1),
 }

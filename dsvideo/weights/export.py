@@ -6,7 +6,7 @@ from typing import Any
 from dsvideo.errors import UserError
 from dsvideo.system.outputs import claiming
 from dsvideo.weights.formats import huggingface, onnx, original
-from dsvideo.weights.load import fill, fit, open_weights
+from dsvideo.weights.load import Weights, fill, fit, open_weights
 from dsvideo.weights.matching import DECODER_FIELDS
 
 # Each of these has `files`, `cannot_hold` and `write`.
@@ -32,6 +32,8 @@ def export(source: str, format: str, folder: Path, **stated: Any) -> tuple[str, 
     # No other library standardises targets, so the head is made to answer in their own units.
     model, matched = fit(weights, **stated, target_mean=(), target_std=())
     missing = writer.cannot_hold(model.architecture)
+    if weights.trained.needs_float64:
+        missing.append("numbers that need float64")
     if missing:
         raise UserError(
             f"The {format} format cannot hold {' or '.join(missing)}, which {source} has. "
@@ -43,5 +45,12 @@ def export(source: str, format: str, folder: Path, **stated: Any) -> tuple[str, 
         raise UserError(f"{folder} is a run folder. Give another --output_dir, such as {folder / format}.")
     files = writer.files(folder)
     with claiming("export", files, inputs=[weights.path]) as outputs:
-        writer.write(outputs, folder, model.architecture, matched.tensors)
+        writer.write(outputs, folder, model.architecture, matched.tensors, _carried(weights))
     return matched.summary, files
+
+
+def _carried(weights: Weights) -> dict[str, str]:
+    """What an export keeps, so that dsvideo still knows what it was trained on."""
+    return {
+        key: weights.stored.extras[key] for key in ("provenance", "step", "updates") if key in weights.stored.extras
+    }

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from dsvideo.data.provenance import Provenance
 from dsvideo.errors import UserError
 from dsvideo.models import Classifier, MaskedAutoencoder, Model
 from dsvideo.settings.architecture import Architecture
@@ -49,6 +50,21 @@ class Weights:
         if self.trained.custom_head:
             notes.append(_about_custom_head(self.trained))
         return notes
+
+    @property
+    def is_ours(self) -> bool:
+        return "dsvideo" in self.stored.extras or "architecture" in self.stored.extras
+
+    @cached_property
+    def provenance(self) -> Provenance | None:
+        text = self.stored.extras.get("provenance")
+        return None if text is None else Provenance.from_stored(text, self.source)
+
+    @property
+    def progress(self) -> tuple[int | None, int | None]:
+        """The updates that the run had made, and those that it was to make, if the file says."""
+        step, updates = (str(self.stored.extras.get(key))[:18] for key in ("step", "updates"))
+        return (int(step), int(updates)) if step.isdecimal() and updates.isdecimal() else (None, None)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -171,5 +187,5 @@ def _by_bare_name(tensors: Mapping[str, Lazy]) -> dict[str, Lazy]:
 def _about_custom_head(trained: Architecture) -> str:
     return (
         f"Its head is a module of your own ({trained.custom_head}), which dsvideo cannot build, so it gives only "
-        "features. For its answers, use dsvideo.load_model(weights, head=module)."
+        "features. For its answers, give that module as head= to dsvideo.load_model, evaluate or predict."
     )

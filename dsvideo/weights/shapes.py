@@ -10,7 +10,7 @@ from dsvideo.weights.checked import checked_architecture
 from dsvideo.weights.formats.config import READABLE
 from dsvideo.weights.stored import Lazy, Stored
 
-_CLIP_FIELDS = ("num_frames", "input_size", "sampling", "sampling_rate", "fps", "keep_tokens")
+_CLIP_FIELDS = ("num_frames", "input_size", "sampling", "sampling_rate", "fps", "window_seconds", "keep_tokens")
 _HEAD_FIELDS = ("problem_type", "target_mean", "target_std")
 _KNOWN_PARTS = re.compile(
     r"(patch_embed|(decoder_)?pos_embed|(decoder_)?positions|blocks|norm|fc_norm|pool|head"

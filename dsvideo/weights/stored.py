@@ -44,7 +44,7 @@ class Stored:
     """The tensors of a source, and what else it says. A format's reader gives them the original's names."""
 
     tensors: dict[str, Lazy]
-    extras: Mapping[str, Any] = field(default_factory=dict)  # whatever a pickle holds beside the weights
+    extras: Mapping[str, Any] = field(default_factory=dict)  # whatever the file holds beside the weights
     facts: dict[str, Any] = field(default_factory=dict)  # fields of `Architecture`
     doubts: dict[str, Any] = field(default_factory=dict)  # likewise, but the user may know better
     normalisation: Normalisation | None = None  # None stands for ImageNet's
@@ -77,7 +77,7 @@ def open_file(path: Path) -> Stored:
             tensors.update(open_file(path.with_name(shard)).tensors)
         return Stored(tensors)
     if is_safetensors(path):
-        return Stored(_unprefixed(_open_safetensors(path)))
+        return Stored(_unprefixed(_open_safetensors(path)), extras=read_metadata(path))
     content = read_pickled(path)
     return Stored(_unprefixed(_tensors_in(_unwrapped(content))), extras=content)
 

@@ -55,7 +55,7 @@ REFUSED = {
         "--validation": "dsvideo evaluate",
         "--drop 0.1 --mixup_mode elem": "--drop_path.* --mixup_mode elem is not supported",
         "--eval": "needs weights",
-        "--test_num_crop 51": "1 to 50",
+        "--test_num_crop 51": "or equal to 50",
     },
 }
 

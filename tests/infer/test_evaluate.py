@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.metrics import average_precision_score
 
@@ -94,8 +93,7 @@ def test_ranks_count_each_video_once_and_report_the_unreadable(tmp_path, evaluat
 
 def test_one_video_without_a_label_is_just_predicted(evaluate, classifier, motion, capsys):
     video = motion / "left/0001.mp4"
-    Path("evaluation").mkdir()
-    Path("evaluation/confusion.png").touch()
+    assert evaluate(classifier, motion)["labelled"] == 7
     report = evaluate(classifier, video, "--sampling", "segments")
     assert (report["top1"], report["videos"], report["test_num_segment"]) == (None, 1, 2)
     assert not Path("evaluation/confusion.png").exists()
@@ -126,8 +124,10 @@ def test_a_head_without_names_takes_class_folders_in_order(evaluate, classifier,
 
 def test_names_stay_text(tmp_path, motion, capsys):
     classes = ("=1+1", "$\\wrong$, 跑")
-    for name in classes:
-        shutil.copytree(motion / "up", tmp_path / "data" / name)
+    for name, folder in zip(classes, ("up", "left"), strict=True):
+        shutil.copytree(motion / folder, tmp_path / "data" / name, ignore=shutil.ignore_patterns("0005.*"))
+    copy = shutil.copyfile(motion / "up/0003.mp4", tmp_path / "data" / classes[1] / "0001.mp4")
+    copy.write_bytes(copy.read_bytes() + b"\0\0\0\x08free")  # The same picture, and another recording.
     weights = save(tmp_path / "w.safetensors", make(replace(CLASSIFIER, classes=classes)))
     assert main(["evaluate", *words(weights, "data")]) == 0
     printed = capsys.readouterr().out
@@ -146,7 +146,7 @@ def test_the_picture_of_many_classes_has_a_bounded_size(tmp_path, count):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     with (tmp_path / "c.png").open("wb") as file:
-        save_figure(file, lambda: figure, "confusion")
+        save_figure(file, lambda: figure)
     width, height = Image.open(tmp_path / "c.png").size
     assert 2 * 400 < height < width < 4000 and peak < 50e6
 
@@ -170,8 +170,8 @@ def test_bad_input_gets_one_error_and_nothing_is_written(tmp_path, classifier, a
         (words(classifier, "other"), '"sideways"'),
         (words(classifier, "torn.mp4"), "No video is readable"),
         (words(classifier, motion, "--short_side_size", 16), "Give 32 or more"),
-        (words(classifier, motion, "--test_num_crop", 0), "1 to 50"),
-        (words(classifier, motion, "--batch_size", "9" * 5000), "1 to 4,096"),
+        (words(classifier, motion, "--test_num_crop", 0), "greater than or equal to 1"),
+        (words(classifier, motion, "--batch_size", "9" * 5000), "over the limit"),
         (words(classifier, motion, "--num_frames", 64, "--input_size", 1024), "limit of 131,072"),
         (words(classifier, motion, "--input_size", 1024, "--test_num_segment", 200), "limit of 4 GiB"),
         (words(classifier, motion, "--precision", "half"), "'bf16', 'fp16' or 'fp32'"),
@@ -194,19 +194,8 @@ def test_a_foreign_file_is_refused_even_beside_ours(evaluate, dsvideo, classifie
     Image.new("RGB", (4, 4)).save(Path("evaluation", name), "PNG")
     before = {path: path.read_bytes() for path in Path("evaluation").iterdir()}
     status, printed = dsvideo("evaluate", *words(classifier, motion / "up/0003.mp4"))
-    assert status == 2 and f"{name} exists" in printed and "Views" not in printed
+    assert status == 2 and f"evaluation/{name}" in printed and "Views" not in printed
     assert before == {path: path.read_bytes() for path in Path("evaluation").iterdir()}
-
-
-def test_the_files_of_the_last_release_and_of_this_one_are_replaced(evaluate, classifier, motion):
-    Path("evaluation").mkdir()
-    summary = {"top1": 50, "mean_class_top1": 50, "labelled": 2, "test_num_crop": 3, "format_version": 1}
-    Path("evaluation/evaluation.json").write_text(json.dumps(summary))
-    Path("evaluation/predictions.csv").write_text("path,label,prediction,probability,correct,error,prediction_2\r\n")
-    Figure((1, 1), dpi=120).savefig("evaluation/confusion.png")
-    assert evaluate(classifier, motion)["labelled"] == 7
-    assert evaluate(classifier, motion / "up/0003.mp4")["labelled"] == 0
-    assert sorted(path.name for path in Path("evaluation").iterdir()) == ["evaluation.json", "predictions.csv"]
 
 
 def test_rows_keep_their_range_and_columns_and_the_interval_follows_the_groups(evaluate, classifier, motion):

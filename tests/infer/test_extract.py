@@ -12,7 +12,7 @@ from dsvideo.cli import main
 from dsvideo.data.sampling.clips import ClipSpec, view_clips
 from dsvideo.data.tools.synthetic import write_motion_videos
 from dsvideo.data.video import Video
-from dsvideo.infer.jobs import WINDOWS_PER_JOB
+from dsvideo.infer.jobs import CLIPS_PER_JOB
 from dsvideo.weights.load import load_model
 from dsvideo.weights.native import read_metadata
 from tests.weights.tiny import CLASSIFIER, make, save
@@ -48,7 +48,7 @@ def test_a_row_for_each_readable_video(request, motion, capsys, kind):
 
 
 def test_windows_cover_a_long_video_in_order(tmp_path, classifier):
-    count = 2 * WINDOWS_PER_JOB + 3
+    count = 2 * CLIPS_PER_JOB + 3
     write_motion_videos(tmp_path / "long", 1, size=32, frames=count * SPEC.span + 2)
     write_motion_videos(tmp_path / "short", 1, size=32, frames=3)
     features, rows = extract(classifier, "long", "short", "--windows")

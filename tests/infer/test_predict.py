@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 from dsvideo.data.sampling.clips import ClipSpec, view_clips
 from dsvideo.data.tools.synthetic import write_motion_videos
 from dsvideo.data.video import Video
-from dsvideo.infer.jobs import WINDOWS_PER_JOB
+from dsvideo.infer.jobs import CLIPS_PER_JOB
 from dsvideo.infer.predict import predict
 from dsvideo.infer.timeline import Timeline
 from dsvideo.infer.timeline_picture import draw_timeline
@@ -24,7 +24,8 @@ from dsvideo.weights.load import load_model
 from tests.weights.tiny import CLASSIFIER, make, save
 
 SINGLE, MULTI, NUMBERS = PROBLEMS.values()
-FRAMES = 2 * WINDOWS_PER_JOB * 8 + 5  # Two jobs of whole windows, and a tail.
+WINDOWS_PER_JOB = CLIPS_PER_JOB // 3
+FRAMES = 4 * WINDOWS_PER_JOB * 8 + 5  # Four jobs of whole windows, and a tail.
 
 
 @pytest.fixture(scope="module")

@@ -55,7 +55,7 @@ def test_bad_input(autoencoder, classifier, motion, capsys):
     for flags, message in [
         (["--weights", classifier], "has no decoder"),
         (["--output", "a.jpg"], ".png or .gif"),
-        (["--mask_ratio", "90"], "0 to 1"),
+        (["--mask_ratio", "90"], "less than 1"),
         (["--mask_ratio", "0.01"], "hides none or all of 16 patches"),
     ]:
         assert main(["reconstruct", "--weights", autoencoder, "--data_path", str(motion), *flags]) == 2
@@ -66,11 +66,7 @@ def test_bad_input(autoencoder, classifier, motion, capsys):
 def test_only_an_earlier_reconstruction_is_replaced(dsvideo, autoencoder, motion, name):
     words = ("reconstruct", "--weights", autoencoder, "--data_path", motion, "--output", name)
     assert [dsvideo(*words)[0] for _ in range(2)] == [0, 0]
-    with Image.open(name) as picture:
-        unmarked = Image.fromarray(np.asarray(picture.convert("RGB")))
-    unmarked.save(name)  # As the last release wrote it.
-    assert dsvideo(*words)[0] == 0
-    Image.new("RGB", unmarked.size, "white").save(name)
+    Image.new("RGB", (4, 4), "white").save(name)
     assert dsvideo(*words)[0] == 2
 
 

@@ -10,7 +10,7 @@ import torch
 
 from dsvideo import UserError
 from dsvideo.runs import best, checkpoints, identity, records
-from dsvideo.runs.config import read_identity
+from dsvideo.runs.folder import stored_identity
 from dsvideo.runs.metrics import Metrics, changed_logs
 from dsvideo.runs.records import Damaged
 from dsvideo.train.console import Console
@@ -115,11 +115,11 @@ def test_a_gap_in_a_log_of_format_1_is_noticed(format_1):
 
 
 def test_a_changed_bit_of_config_yaml_gives_no_traceback(format_1):
-    whole = read_identity(Path("run"))
+    whole = stored_identity(Path("run"))
     outcomes = set()
     for _ in each_flip(Path("run/config.yaml"), every=29):
         with suppress(UserError):
-            earlier = read_identity(Path("run"))
+            earlier = stored_identity(Path("run"))
             outcomes.add(earlier and bool(identity.differences(earlier, whole)))
     assert outcomes == {None, False, True}
 

@@ -1,5 +1,6 @@
 """Where a run continues from, and which changes it notices."""
 
+import csv
 import json
 import os
 import shutil
@@ -9,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from dsvideo import load_model
+from dsvideo import UserError, evaluate, finetune, load_model, predict
 from dsvideo.data.sources.read import read_index
 from dsvideo.runs import records, videos
 from tests.runs.damage import contents, flip
@@ -48,15 +49,18 @@ def test_a_setting_that_an_older_run_lacks_had_its_default(pretrain, stopped):
 
 
 def test_moved_videos_are_no_change_and_other_videos_are_named(pretrain, stopped, videos, tmp_path):
-    stopped(8)
+    stopped(4)
     moved = shutil.copytree(videos / "train", tmp_path / "moved", copy_function=shutil.copyfile)
-    status, said = pretrain(data_path=moved)
+    status, said = pretrain(data_path=moved, max_steps=5)
     assert status == 0 and "warning" not in said
     first, second = sorted(moved.rglob("*.mp4"))[:2]
     shutil.copyfile(first, second)
     status, said = pretrain(data_path=moved, val_path=videos / "val")
     assert status == 0 and "videos of data_path have the same names as before, but 1 of the 12" in said
     assert str(second) in said and "val_path was none, is now 6 videos" in said
+    shutil.copyfile(first, sorted(moved.rglob("*.mp4"))[-1])
+    status, said = pretrain(data_path=moved, val_path=videos / "val")
+    assert status == 2 and "other content" in said and "has ended. Give another --output_dir" in said
 
 
 def test_a_sample_sees_files_of_the_same_size_and_folders_of_frames(tmp_path):
@@ -131,8 +135,8 @@ def test_a_classifier_notices_other_held_out_videos_and_other_frozen_weights(dsv
     first_best = (tmp_path / "best.safetensors").read_bytes()
     status, said = finetune(linear_probe=True, allow_changes=True)
     assert status == 2 and "another model: linear_probe was False" in said
-    status, said = finetune(val_path=videos / "train", max_steps=2)
-    assert status == 0 and "val_path was 6 videos" in said and "starts anew" in said
+    status, said = finetune(val_path=videos / "val" / "up" / "..", val_videos=4, max_steps=2)
+    assert status == 0 and "other held-out clips" in said and "starts anew" in said
     assert (tmp_path / "earlier-best-1.safetensors").read_bytes() == first_best
     assert json.loads((tmp_path / "best.json").read_text())["step"] == 2
 
@@ -142,3 +146,40 @@ def test_a_run_resumes_in_a_folder_whose_name_is_not_utf_8(pretrain, stopped, un
     status, said = pretrain(run.name)
     assert status == 0 and "Resuming after update 6" in said
     assert_same_run(run.rename(tmp_path / "renamed"), unbroken)
+
+
+@pytest.fixture
+def format_2(tmp_path, monkeypatch):
+    """A stopped run of `few_videos` that the second release wrote. A held-out video has a copy in training."""
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "format_2", tmp_path / "copy"))
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_a_run_of_format_2_keeps_its_recipe_and_its_split_across_two_more_starts(format_2):
+    settings = {"data_path": "videos", "finetune": "start", "num_frames": 4, "input_size": 16, "fold": "1/3"}
+    settings |= {"epochs": 3, "global_batch": 4, "precision": "fp32", "num_workers": 0, "output_dir": "run"}
+    for max_steps in (4, None):
+        finetune("few_videos", **settings, max_steps=max_steps)
+    assert column(Path("run"), "loss") == pytest.approx(format_2["loss"], rel=1e-5)
+    assert column(Path("run"), "val_videos")[-1] == 3
+
+
+def test_weights_of_format_2_are_scored_on_their_split_only_while_the_data_is_unchanged(format_2):
+    summary = evaluate("run", num_workers=0)
+    assert summary["trained_on"] == 1 and "unfinished: it had made 3 of its 6" in summary["caveats"][-1]
+    with Path("evaluation/predictions.csv").open() as file:
+        answers = {
+            Path(row["path"]).name: [row["prediction"], float(row["probability"])] for row in csv.DictReader(file)
+        }
+    del format_2["answers"]["0000.mp4"]
+    assert answers == {name: [label, pytest.approx(p, abs=2e-6)] for name, (label, p) in format_2["answers"].items()}
+    assert predict("run", "videos/up/0003.mp4", num_workers=0)["recordings"][0]["windows"] == 1
+
+    Path("videos").rename("moved")
+    assert evaluate("run", "moved", num_workers=0)["labelled"] == 3
+    Path("moved").rename("videos")
+    Path("videos/up/0003.mp4").unlink()
+    with pytest.raises(UserError, match="its data has changed"):
+        evaluate("run")
+    with pytest.raises(UserError, match="may have been trained on all 11"):
+        evaluate("run", "videos")

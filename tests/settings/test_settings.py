@@ -4,7 +4,6 @@ import pytest
 import yaml
 
 from dsvideo import UserError
-from dsvideo.settings import load
 from dsvideo.settings.units import parse_bytes, parse_seconds
 from dsvideo.tasks import RECIPES, load_settings, shipped_recipes
 
@@ -45,7 +44,7 @@ def test_defaults_then_file_then_flags(read, encoding):
         ("lr:0.1", "holds no settings"),
         ("", "holds no settings"),
         ("lr: !!python/object/apply:os.getpid []", "not valid YAML"),
-        ("format_version: 2", "newer dsvideo"),
+        ("format_version: 3", "newer dsvideo"),
         ("format_version: one", "not a version"),
         ("task: finetune", "recipe for finetune"),
         ("train:\n  lr: 1", "line 1: train is nested"),
@@ -93,12 +92,6 @@ def test_a_config_of_format_1_reads_as_yaml_itself_reads_it(run):
     ours = settings.recipe.model_dump(mode="json") | settings.options.model_dump(mode="json")
     for key in stored.keys() - {"format_version", "task", "resolved"}:
         assert ours[key] == stored[key], key
-
-
-def test_a_config_of_an_older_format_is_migrated(read, monkeypatch):
-    monkeypatch.setattr(load, "FORMAT_VERSION", 2)
-    monkeypatch.setitem(load.MIGRATIONS, 1, lambda values: {"lr": values["rate"]})
-    assert read("format_version: 1\nrate: 0.5").recipe.lr == read("format_version: 2\nlr: 0.5").recipe.lr == 0.5
 
 
 def test_a_recipes_size_gives_way_when_a_flag_replaces_its_weights(read):

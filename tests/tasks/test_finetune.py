@@ -82,7 +82,9 @@ def test_several_labels_are_learnt_each_by_itself(videos, tmp_path):
         return [path.parent.name, "vertical"] if path.parent.name in ("up", "down") else [path.parent.name]
 
     train, val = (rows_of(videos, split, tags) for split in ("train", "val"))
-    run = finetune(**QUICK, problem_type="multi", data_path=train, val_path=val, output_dir=tmp_path)
+    run = finetune(
+        **QUICK, problem_type="multi", centre_validation=True, data_path=train, val_path=val, output_dir=tmp_path
+    )
     model, logits = outputs_of(run, val)
     assert model.architecture.classes == ("down", "left", "right", "up", "vertical")
     truth = torch.tensor([[name in row["label"] for name in model.architecture.classes] for row in val])
@@ -103,9 +105,11 @@ def test_balance_draws_each_class_once_a_round_and_each_video_of_a_class_in_turn
 
 
 def test_uneven_classes_get_a_note_and_the_cure_works(dsvideo, videos, tmp_path):
-    lines = [f"{row['path']},{'rare' if n < 2 else 'usual'}" for n, row in enumerate(rows_of(videos, "train", str))]
-    (tmp_path / "list.csv").write_text("\n".join(["path,label", *lines]))
-    words = flags(data_path=tmp_path / "list.csv", val_path=tmp_path / "list.csv", epochs=3, num_sample=1)
+    for split, rare in (("train", 2), ("val", 1)):
+        rows = enumerate(rows_of(videos, split, str))
+        lines = [f"{row['path']},{'rare' if number < rare else 'usual'}" for number, row in rows]
+        (tmp_path / f"{split}.csv").write_text("\n".join(["path,label", *lines]))
+    words = flags(data_path=tmp_path / "train.csv", val_path=tmp_path / "val.csv", epochs=3, num_sample=1)
     status, said = dsvideo("finetune", *words, "--output_dir", tmp_path / "plain")
     assert status == 0 and "uneven, with 2 to 10" in said and "--balance" in said and "--best_by" in said
     assert "always guessing the largest class gets 83.33%" in said and "top-5" not in said

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import dsvideo
+from dsvideo.report.page import render
+from dsvideo.report.runs import read_runs
 from dsvideo.weights.native import read_metadata
 from examples import own_task
 from examples.own_task import FocalTask
@@ -15,7 +17,9 @@ from tests.train.runs import TINY, column, metrics, saved
 
 
 def test_the_example_trains_follows_its_own_score_and_loads_again(tmp_path, capsys):
-    run = own_task.main(output_dir=tmp_path, max_steps=6, val_steps=2, precision="fp32", num_workers=0)
+    run = own_task.main(
+        output_dir=tmp_path, max_steps=6, val_steps=2, centre_validation=True, precision="fp32", num_workers=0
+    )
     scores = [score for score in column(run, "val_score") if score is not None]
     assert len(scores) == 3 == capsys.readouterr().out.count("the worst class has a recall")
     assert float(read_metadata(run / "best.safetensors")["val_score"]) == max(scores)
@@ -29,6 +33,15 @@ def test_the_example_trains_follows_its_own_score_and_loads_again(tmp_path, caps
         )
     focal = (1 - torch.exp(-surprise)) ** 2 * surprise
     assert column(run, "val_loss")[-1] == pytest.approx(focal.mean().item(), rel=1e-5)
+
+    summary = dsvideo.evaluate(run, head=model.head, num_workers=0, test_num_segment=1, test_num_crop=1, output_dir=run)
+    assert summary["top1"] == column(run, "val_top1")[-1]
+    answer = dsvideo.predict(run, paths[0], head=model.head, num_workers=0)["recordings"][0]
+    assert sum(answer["mean"].values()) == pytest.approx(1)
+    with pytest.raises(dsvideo.UserError, match="head=module") as refusal:
+        dsvideo.evaluate(run)
+    assert "no trained head" not in str(refusal.value)
+    assert "finetune (FocalTask), encoder 64 x 2" in render(read_runs([run]))
 
 
 def test_the_planner_counts_the_head():
@@ -107,3 +120,25 @@ def test_evaluate_returns_what_the_command_prints(videos, tmp_path, capsys):
     words = ["--weights", run, "--data_path", videos, "--output_dir", tmp_path / "scores", "--num_workers", 0]
     assert main(["evaluate", *map(str, words), "--json"]) == 0
     assert returned == json.loads(capsys.readouterr().out) and returned["videos"] == 6
+
+
+def test_another_loss_or_head_is_never_the_same_run(videos, tmp_path):
+    power, activation = 2, nn.GELU
+
+    class Own(dsvideo.ClassificationTask):
+        def head(self, width, outputs):
+            return nn.Sequential(activation(), nn.Linear(width, outputs))
+
+        def loss(self, outputs, labels):
+            return F.cross_entropy(outputs, labels, reduction="none") ** power
+
+    def train(task, max_steps=1):
+        settings = {"data_path": videos / "train", "global_batch": 2, "num_workers": 0, "max_steps": max_steps}
+        return dsvideo.finetune("demo", task=task, output_dir=tmp_path, **settings)
+
+    assert train(Own) == train(Own)
+    for power, activation in ((2.1, nn.GELU), (2, nn.ReLU)):  # noqa: B007
+        for max_steps in (1, 2):
+            with pytest.raises(dsvideo.UserError, match="computes something else") as refusal:
+                train(Own, max_steps)
+            assert "allow_changes" not in str(refusal.value)

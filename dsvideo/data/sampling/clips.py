@@ -10,7 +10,7 @@ from einops import rearrange
 
 from dsvideo.data.decode.read import gather, read_frames, with_reader
 from dsvideo.data.decode.reader import Reader
-from dsvideo.data.decode.span import ROUNDING, Span
+from dsvideo.data.decode.span import Span
 from dsvideo.data.sampling.augment import Box, Resize, erase, multiscale_box, rand_augment, resized_crop_box
 from dsvideo.data.video import Video
 from dsvideo.settings.architecture import Architecture
@@ -31,6 +31,7 @@ class ClipSpec:
     reprob: float = 0.0  # the chance of random erasing
     crop_scale: float = 0.08  # the least area of the random resized crop
     fps: float | None = None  # the rate at which frames are counted; None for each file's own
+    window_seconds: float | None = None  # the length of a sliding window whose frames are spread by segments
 
     @classmethod
     def of(cls, architecture: Architecture | type[Architecture], **fields: Any) -> "ClipSpec":
@@ -41,6 +42,7 @@ class ClipSpec:
             input_size=architecture.input_size,
             sampling=architecture.sampling,
             fps=architecture.fps,
+            window_seconds=architecture.window_seconds,
         )
         return replace(spec, **fields)
 
@@ -48,6 +50,11 @@ class ClipSpec:
     def span(self) -> int:
         """The frames of a video that one dense clip stands for."""
         return self.num_frames * self.sampling_rate
+
+    @property
+    def views(self) -> tuple[int, int]:
+        """The clips, and the crops of each, that give a video's answer. They cover the whole picture."""
+        return (2 if self.sampling == "segments" else 5), 3
 
 
 class Window(NamedTuple):
@@ -59,8 +66,8 @@ class Window(NamedTuple):
 
 
 class Windows(NamedTuple):
-    clips: np.ndarray  # (n, 3, T, S, S)
-    places: list[Window]  # one for each clip
+    clips: np.ndarray  # (windows x views, 3, T, S, S)
+    places: list[Window]  # one for each window
     total: int  # how many windows the whole video has
 
 
@@ -89,56 +96,59 @@ def finetune_clips(video: Video, spec: ClipSpec, seed: Seed, repeats: int = 1) -
 def view_clips(video: Video, spec: ClipSpec, segments: int = 1, crops: int = 1) -> np.ndarray:
     """Test views: `segments` clips spread over time, each as `crops` crops spread along the long side."""
 
-    def pick(count: int) -> list[int]:
-        if spec.sampling == "segments":
-            phases = [0.5] if segments == 1 else np.arange(segments) / segments
-            return [index for phase in phases for index in _segment_frames(count, spec, phase)]
-        # Windows start on the stride's grid, as published.
-        free = max(0, (count - 1) // spec.sampling_rate + 1 - spec.num_frames)
-        starts = [step * spec.sampling_rate for step in _spread(free, segments)]
-        return [index for start in starts for index in _dense_frames(count, spec, start)]
-
-    frames = read_frames(video, pick, spec.decoder, _test_crops(spec, crops), spec.fps)
+    frames = read_frames(
+        video, lambda count: _view_frames(count, spec, segments), spec.decoder, _test_crops(spec, crops), spec.fps
+    )
     return rearrange(frames, "(s t) n c h w -> (s n) c t h w", s=segments)
 
 
 def timed_windows(
-    video: Video, spec: ClipSpec, first: int, count: int, step: float | None = None, cover_tail: bool = False
+    video: Video, spec: ClipSpec, first: int, count: int, views: tuple[int, int] = (1, 1), cover_tail: bool = False
 ) -> Windows:
-    """Centre crops of up to `count` dense windows, from number `first` on.
+    """The `views` of up to `count` adjoining windows, from number `first` on.
 
-    Windows start `step` seconds apart, or adjoin if it is None. A tail too short for a clip is left out, unless it
-    is all there is. With `cover_tail` it gets one more window, which overlaps the one before and reaches the end.
+    A tail too short for a window is left out, unless it is all there is. With `cover_tail` it gets one more window,
+    which overlaps the one before and reaches the end.
     """
+    segments, crops = views
 
     def read(reader: Reader, span: Span) -> Windows:
-        regular, start_of = _window_starts(span, spec, step)
-        tail_start = len(span) - spec.span
-        total = regular + int(cover_tail and start_of(regular - 1) < tail_start)
+        length, stride = _window_length(span, spec)
+        regular = max(1, int((len(span) + stride - 1) / length))
+        total = regular + int(cover_tail and round(regular * length) < len(span))
+        frames = min(round(length), len(span))
         numbers = range(total)[first : first + count]
-        starts = [start_of(number) if number < regular else tail_start for number in numbers]
-        shape = (len(starts), spec.num_frames, 3, spec.input_size, spec.input_size)
+        starts = [round(number * length) if number < regular else len(span) - frames for number in numbers]
         if not starts:
-            return Windows(np.empty(shape, np.uint8).swapaxes(1, 2), [], total)
-        indices = [index for start in starts for index in _dense_frames(len(span), spec, start)]
-        frames = gather(reader, span.frames(indices), _test_crops(spec, 1))
+            return Windows(np.empty(0, np.uint8), [], total)
+        offsets = _view_frames(frames, spec, segments)
+        indices = [min(start + offset, len(span) - 1) for start in starts for offset in offsets]
+        clips = gather(reader, span.frames(indices), _test_crops(spec, crops))
         places = [
-            Window(frame, span.time(start), span.time(start + spec.span))
-            for start, frame in zip(starts, span.frames(starts), strict=True)
+            Window(frame, span.time(start), span.time(round((number + 1) * length)))
+            for number, start, frame in zip(numbers, starts, span.frames(starts), strict=True)
         ]
-        return Windows(frames.reshape(shape).swapaxes(1, 2), places, total)
+        return Windows(rearrange(clips, "(s t) n c h w -> (s n) c t h w", t=spec.num_frames), places, total)
 
     return with_reader(video, read, spec.decoder, spec.fps)
 
 
-def _window_starts(span: Span, spec: ClipSpec, step: float | None) -> tuple[int, Callable[[int], int]]:
-    """How many windows there are, and a function from a window's number to the index at which it starts."""
-    last_start = max(0, len(span) - 1 - spec.span + spec.sampling_rate)
-    if step is None:
-        return last_start // spec.span + 1, lambda number: number * spec.span
-    seconds = max(step, (span.end - span.start) / len(span))  # A step below one frame would repeat windows.
-    total = int((span.time(last_start) - span.start + ROUNDING) / seconds) + 1
-    return total, lambda number: min(last_start, span.index_at(span.start + number * seconds))
+def _window_length(span: Span, spec: ClipSpec) -> tuple[float, int]:
+    """In frames: a window's length, and the stride, of which all but one may be missing at a recording's end."""
+    if spec.sampling == "dense" or not spec.window_seconds:
+        return spec.span, spec.sampling_rate
+    return max(1.0, round(spec.window_seconds * len(span) / (span.end - span.start), 3)), 2
+
+
+def _view_frames(count: int, spec: ClipSpec, segments: int) -> list[int]:
+    """The frames of `segments` clips, one clip after the other."""
+    if spec.sampling == "segments":
+        phases = [0.5] if segments == 1 else np.arange(segments) / segments
+        return [index for phase in phases for index in _segment_frames(count, spec, phase)]
+    # Clips start on the stride's grid, as published.
+    free = max(0, (count - 1) // spec.sampling_rate + 1 - spec.num_frames)
+    starts = [step * spec.sampling_rate for step in _spread(free, segments)]
+    return [index for start in starts for index in _dense_frames(count, spec, start)]
 
 
 def _rng(seed: Seed, stream: int) -> np.random.Generator:
@@ -181,13 +191,15 @@ def _augment(frames: np.ndarray, spec: ClipSpec, rng: np.random.Generator) -> np
 
 
 def _test_crops(spec: ClipSpec, crops: int) -> Callable[[np.ndarray], np.ndarray]:
-    """Maps a frame to (crops, 3, S, S)."""
+    """Maps a frame to (crops, 3, S, S). A picture too long for several crops to cover is squeezed until they do."""
     size = spec.input_size
     short = max(size, spec.short_side_size or size)
     resizer = cache(Resize)
 
     def crop(frame: np.ndarray) -> np.ndarray:
         height, width = (side * short // min(frame.shape[:2]) for side in frame.shape[:2])
+        if crops > 1:
+            height, width = min(height, crops * short), min(width, crops * short)
         image = np.array(resizer(width, height)(frame))
         tops = _spread(height - size, crops if height > width else 1)
         lefts = _spread(width - size, 1 if height > width else crops)

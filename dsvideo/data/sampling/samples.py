@@ -1,5 +1,6 @@
 """What each place in a global batch holds: its clip, and every random choice that goes with it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -51,7 +52,7 @@ class Source:
     index: VideoIndex
     order: Order
     options: Options
-    centred: bool = False  # Each video gives its centre view, in place of the task's random clips.
+    views: tuple[int, int] | None = None  # Clips and crops of each video, in place of the task's random clips.
 
 
 class Samples(ABC, Generic[R]):
@@ -60,7 +61,7 @@ class Samples(ABC, Generic[R]):
     def __init__(self, recipe: R, architecture: Architecture, source: Source | None = None) -> None:
         """Without a source there are only black clips, for trials and benchmarks."""
         self.recipe, self.architecture = recipe, architecture
-        self.repeats = recipe.num_sample
+        self.repeats = math.prod(source.views) if source and source.views else recipe.num_sample
         self._source = source
 
     @abstractmethod
@@ -95,8 +96,9 @@ class Samples(ABC, Generic[R]):
             short_side_size=options.short_side_size,
             decoder=options.decoder,
         )
-        if self.source.centred:
-            return partial(view_clips, spec=spec)
+        if self.source.views:
+            segments, crops = self.source.views
+            return partial(view_clips, spec=spec, segments=segments, crops=crops)
         return self.training_job(spec, (self.recipe.seed, int(Stream.CLIP), position))
 
     def sample(self, part: Slice, place: int, decoded: Mapping[int, Decoded]) -> Sample:

@@ -35,7 +35,7 @@ def recordings(index: VideoIndex) -> Iterator[str]:
 
 
 def group_values(index: VideoIndex, group_by: str) -> Iterator[str]:
-    """Each video's cell of that column, in lower case, so that "S1" and "s1" cannot end up on two sides."""
+    """Each video's cell of that column."""
     heading = find_heading(group_by, index.other_columns)
     if heading is None:
         others = ", ".join(index.other_columns)
@@ -46,7 +46,12 @@ def group_values(index: VideoIndex, group_by: str) -> Iterator[str]:
     blank = np.flatnonzero(~column.filled())
     if len(blank):
         raise UserError(f'--group_by {group_by}: "{index[blank[0]].path}" has no {heading}. Fill in every row.')
-    return (as_typed(cell).casefold() for cell in column)
+    return map(group_spelling, column)
+
+
+def group_spelling(cell: str) -> str:
+    """Lower case, so that "S1" and "s1" cannot end up on two sides."""
+    return as_typed(cell).casefold()
 
 
 def _numbered(values: Iterator[str]) -> np.ndarray:

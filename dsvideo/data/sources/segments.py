@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from dsvideo.data.decode.length import duration, extent
 from dsvideo.data.decode.pool import Pool, WorkerLost
+from dsvideo.data.decode.span import ROUNDING
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.texts import batches
 from dsvideo.data.video import Video
@@ -48,19 +50,58 @@ def cut_into_segments(index: VideoIndex, seconds: float, workers: int = 0) -> Vi
     return index.select_ranges(np.repeat(np.arange(len(index)), counts.astype(np.int64)), segments())
 
 
-def long_files_note(index: VideoIndex) -> str | None:
-    """Advice to use segments, if a few evenly spread videos turn out to be long."""
+def sampled_seconds(index: VideoIndex, most: int) -> list[float]:
+    """The lengths of a few evenly spread videos, as far as they are readable."""
     lengths = []
-    for place in range(0, len(index), math.ceil(len(index) / _SAMPLED)):
+    for place in range(0, len(index), math.ceil(len(index) / most)):
         video = index[place]
         with suppress(UnreadableVideo):
             lengths.append(duration(video) if video.end_time is None else video.end_time - video.start_time)
+    return lengths
+
+
+def typical_seconds(index: VideoIndex) -> float | None:
+    lengths = sampled_seconds(index, 101)
+    return round(statistics.median(lengths), 3) if lengths else None
+
+
+def long_files_note(index: VideoIndex) -> str | None:
+    """Advice to use segments, if the videos turn out to be long."""
+    lengths = sampled_seconds(index, _SAMPLED)
     if not lengths or statistics.mean(lengths) < LONG_SECONDS:
         return None
     return (
         f"The videos last about {statistics.mean(lengths) / 60:.1f} minutes each, and an epoch takes only one clip "
         "from each. With --segment_seconds 10, every ten seconds count as one video."
     )
+
+
+def join_overlaps(index: VideoIndex) -> VideoIndex:
+    """Ranges of one recording that overlap become one range, so that each moment is there once."""
+    places: dict[str, list[int]] = defaultdict(list)
+    for place, path in enumerate(index.paths()):
+        places[path].append(place)
+    joined: list[tuple[int, Video]] = []
+    for path, rows in places.items():
+        reach = -math.inf
+        for (start, end), place in sorted((_bounds(index[place], len(rows) > 1), place) for place in rows):
+            if start < reach - ROUNDING:
+                place, earlier = joined.pop()
+                start, end = _bounds(earlier, True)[0], max(reach, end)
+                joined.append((place, Video(path, start_time=start, end_time=None if end == math.inf else end)))
+            else:
+                joined.append((place, index[place]))
+            reach = end
+    joined.sort(key=lambda entry: entry[0])
+    return index.select_ranges([place for place, _ in joined], (video for _, video in joined))
+
+
+def _bounds(video: Video, exactly: bool) -> tuple[float, float]:
+    """In seconds. A range in frames costs a look into the file, and gets it only if asked `exactly`."""
+    if video.is_counted and exactly:
+        with suppress(UnreadableVideo):
+            return extent(video)
+    return video.start_time, video.end_time or math.inf
 
 
 def _extents(index: VideoIndex, seconds: float, workers: int) -> Iterator[tuple[float, float]]:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -29,6 +30,11 @@ class Labels(ABC):
         """The target of a clip that counts for nothing."""
         return np.zeros(len(self.architecture.classes), np.float32)
 
+    def examples(self, count: int) -> Tensor:
+        """Targets in which every class occurs."""
+        outputs = len(self.architecture.classes)
+        return F.one_hot(torch.arange(count) % outputs, outputs).float()
+
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
         """One loss for each clip."""
@@ -48,6 +54,9 @@ class OneClass(Labels):
 
     def blank(self) -> np.int64:
         return np.int64(0)
+
+    def examples(self, count: int) -> Tensor:
+        return torch.arange(count) % len(self.architecture.classes)
 
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
         return F.cross_entropy(outputs, targets, reduction="none", label_smoothing=smoothing)

@@ -2,28 +2,24 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from dsvideo.errors import UserError
-from dsvideo.settings.architecture import Architecture, Pooling, ProblemType
+from dsvideo.settings.architecture import LABEL_KINDS, Architecture, Pooling, ProblemType
 from dsvideo.settings.fields import Recipe, TokenShare
 from dsvideo.settings.reading import LabelKind
 from dsvideo.settings.values import Amount, Classes, Count, Positive, Share, Whole, setting
-
-LABEL_KINDS: dict[str, LabelKind] = {
-    "single_label_classification": "class",
-    "multi_label_classification": "classes",
-    "regression": "numbers",
-}
 
 
 class FinetuneRecipe(Recipe):
     task = "finetune"
     shipped = Path(__file__).with_name("recipes")
     run_name = "finetune_{recipe}"
-    watch_only = frozenset({"best_by"})
+    watch_only = frozenset({"best_by", "centre_validation"})
+    earlier_defaults: ClassVar[dict[str, Any]] = {"centre_validation": True}
+    uses_labels = True
 
     global_batch: Annotated[Count, Field(le=2**20)] = setting(512, "videos per update; the rate scales with it")
     epochs: Count = setting(100, "passes over the data")
@@ -51,6 +47,7 @@ class FinetuneRecipe(Recipe):
         "single_label_classification", "single_label_classification, multi_label_classification or regression"
     )
     balance: bool = setting(False, "draw the classes evenly, however many videos each has")
+    centre_validation: bool = setting(False, "validate on one centre clip, as published, not as `evaluate` does")
     best_by: str | None = setting(None, "the score that best.safetensors follows, such as balanced_accuracy or loss")
 
     @field_validator("problem_type", mode="before")

@@ -4,14 +4,17 @@ import math
 import re
 from copy import copy
 from dataclasses import replace
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dsvideo.data.sampling.clips import ClipSpec
 from dsvideo.data.sampling.loader import Batch
 from dsvideo.data.sampling.sampler import BalancedSampler, Order
 from dsvideo.data.sources.index import VideoIndex
+from dsvideo.data.sources.segments import typical_seconds
 from dsvideo.errors import UserError, did_you_mean
 from dsvideo.models.classifier import Classifier
 from dsvideo.models.linear import Linear
@@ -20,7 +23,7 @@ from dsvideo.plan.workload import Workload
 from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.fields import Options
 from dsvideo.tasks.datasets import Datasets, read_datasets
-from dsvideo.tasks.finetune.heads import check_head
+from dsvideo.tasks.finetune.heads import behaviour, check_head
 from dsvideo.tasks.finetune.labels import LABELS
 from dsvideo.tasks.finetune.recipe import FinetuneRecipe
 from dsvideo.tasks.finetune.samples import LabelledSamples
@@ -70,8 +73,8 @@ class ClassificationTask(Task[FinetuneRecipe]):
             self.architecture = replace(architecture, custom_head=type(head).__name__)
 
     @classmethod
-    def read_data(cls, recipe: FinetuneRecipe, options: Options) -> Datasets:
-        data = read_datasets(recipe, options)
+    def read_data(cls, recipe: FinetuneRecipe, options: Options, by_content: bool = True) -> Datasets:
+        data = read_datasets(recipe, options, by_content=by_content)
         data.train.require_labels()
         classes = data.train.classes
         if recipe.nb_classes and recipe.nb_classes != len(classes):
@@ -80,7 +83,9 @@ class ClassificationTask(Task[FinetuneRecipe]):
                     f"--nb_classes is {recipe.nb_classes}, but the data has {len(classes)} classes. Leave it out."
                 )
             # The data is a part of a set whose classes are numbered.
-            data = read_datasets(recipe, options, [str(number) for number in range(recipe.nb_classes)])
+            data = read_datasets(
+                recipe, options, [str(number) for number in range(recipe.nb_classes)], by_content=by_content
+            )
         if recipe.label_kind == "class" and len(data.train.classes) < 2:
             raise UserError(f'The data has the one class "{classes[0]}". Give a folder with a subfolder per class.')
         if data.val:
@@ -89,7 +94,8 @@ class ClassificationTask(Task[FinetuneRecipe]):
 
     @classmethod
     def architecture_for(cls, recipe: FinetuneRecipe, data: Datasets) -> Architecture:
-        return recipe.architecture(**LABELS[recipe.problem_type].fit(data.train))
+        seconds = typical_seconds(data.train) if recipe.sampling == "segments" else None
+        return recipe.architecture(window_seconds=seconds, **LABELS[recipe.problem_type].fit(data.train))
 
     def build_model(self) -> Classifier:
         model = Classifier(self.architecture)
@@ -105,6 +111,15 @@ class ClassificationTask(Task[FinetuneRecipe]):
             return None
         shapes = self.parameter_shapes()
         return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items() if name.startswith("head."))
+
+    def own_behaviour(self, device: torch.device) -> dict[str, float] | None:
+        if type(self) is ClassificationTask:
+            return None
+        outputs = len(self.architecture.classes)
+        labels = self._labels.examples(max(64, outputs)).to(device)
+        return behaviour(
+            self.head(self.architecture.encoder_embed_dim, outputs), self._checked_loss, labels, self.architecture
+        )
 
     def order(self, index: VideoIndex) -> Order:
         if self.recipe.balance:
@@ -172,10 +187,11 @@ class ClassificationTask(Task[FinetuneRecipe]):
     def validations(self, data: Datasets, options: Options) -> list[Validation]:
         if not data.val:
             return []
-        samples = self.held_out_samples(data.val, options, mixup=0, cutmix=0, drop_path=0, fc_drop_rate=0)
+        views = (1, 1) if self.recipe.centre_validation else ClipSpec.of(self.architecture).views
+        samples = self.held_out_samples(data.val, options, views, mixup=0, cutmix=0, drop_path=0, fc_drop_rate=0)
         unsmoothed = copy(self)
         unsmoothed.recipe = self.recipe.model_copy(update={"smoothing": 0.0})
-        return [Validation(samples, unsmoothed._observe, self._scores, self._describe)]
+        return [Validation(samples, unsmoothed._observe, partial(self._scores, views=samples.repeats), self._describe)]
 
     def _checked_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """A mean in place of one loss for each clip would let fillers and unreadable videos count."""
@@ -206,10 +222,16 @@ class ClassificationTask(Task[FinetuneRecipe]):
         outputs = model(batch["clips"], standardised=True).float()
         return {"outputs": outputs, "labels": batch["labels"], "losses": self._checked_loss(outputs, batch["labels"])}
 
-    def _scores(self, observed: Observed) -> Scores:
-        outputs, labels, problem = observed["outputs"], observed["labels"], self._problem
+    def _scores(self, observed: Observed, views: int) -> Scores:
+        """As in `evaluate`, a video's answer is the mean of its views' answers."""
+        by_view, labels, problem = (
+            observed["outputs"].unflatten(0, (-1, views)),
+            observed["labels"][::views],
+            self._problem,
+        )
         truth = self._labels.in_own_units(labels).numpy()
-        answers = problem.condense(problem.outputs(self._labels.in_own_units(outputs).numpy()))
+        answers = problem.condense(problem.outputs(self._labels.in_own_units(by_view).numpy()).mean(axis=1))
+        outputs = by_view.mean(dim=1)
         scores = {
             "loss": observed["losses"].double().mean().item(),
             **problem.scores(truth, answers, outputs.shape[1]),

@@ -24,8 +24,8 @@ class PretrainingTask(Task[PretrainRecipe]):
     small_data_recipe = "warm_start"
 
     @classmethod
-    def read_data(cls, recipe: PretrainRecipe, options: Options) -> Datasets:
-        data = read_datasets(recipe, options, same_classes=False)
+    def read_data(cls, recipe: PretrainRecipe, options: Options, by_content: bool = True) -> Datasets:
+        data = read_datasets(recipe, options, same_classes=False, by_content=by_content)
         if not recipe.probe_path:
             return data
         probe = read_probe_videos(recipe, options)
@@ -46,7 +46,7 @@ class PretrainingTask(Task[PretrainRecipe]):
     def validations(self, data: Datasets, options: Options) -> list[Validation]:
         validations = []
         if data.val:
-            samples = self.held_out_samples(data.val, options, **HELD_OUT)
+            samples = self.held_out_samples(data.val, options, (1, 1), **HELD_OUT)
             validations.append(Validation(samples, self._observe, _mean_losses, _describe))
         if data.probe:
             validations.append(probe_validation(self.recipe, self.architecture, data.probe, options))

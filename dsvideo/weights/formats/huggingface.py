@@ -81,11 +81,13 @@ def cannot_hold(architecture: Architecture) -> list[str]:
     return [part for part, is_present in parts.items() if is_present]
 
 
-def write(outputs: Outputs, folder: Path, architecture: Architecture, tensors: Mapping[str, Lazy]) -> None:
+def write(
+    outputs: Outputs, folder: Path, architecture: Architecture, tensors: Mapping[str, Lazy], carried: Mapping[str, str]
+) -> None:
     theirs = with_their_names(tensors)
     shapes = {name: tensor.shape for name, tensor in theirs.items()}
     with outputs.open(folder / _WEIGHTS) as file:
-        stream_tensors(file, shapes, (tensor.read() for tensor in theirs.values()), _MARK)
+        stream_tensors(file, shapes, (tensor.read() for tensor in theirs.values()), {**_MARK, **carried})
     outputs.write_text(folder / CONFIG, json.dumps(_config(architecture), indent=2) + "\n")
     outputs.write_text(folder / _PROCESSOR, json.dumps(_processor(architecture.input_size), indent=2) + "\n")
 
@@ -107,7 +109,11 @@ def _processor(size: int) -> dict[str, Any]:
 
 
 def _config(model: Architecture) -> dict[str, Any]:
-    ours = {name: value for name, value in model.stored().items() if name in ("sampling", "sampling_rate", "fps")}
+    ours = {
+        name: value
+        for name, value in model.stored().items()
+        if name in ("sampling", "sampling_rate", "fps", "window_seconds")
+    }
     if model.format_version > 1:
         ours["format_version"] = model.format_version
     config = {

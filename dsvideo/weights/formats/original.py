@@ -61,11 +61,13 @@ def cannot_hold(architecture: Architecture) -> list[str]:
     return parts
 
 
-def write(outputs: Outputs, folder: Path, architecture: Architecture, tensors: Mapping[str, Lazy]) -> None:
+def write(
+    outputs: Outputs, folder: Path, architecture: Architecture, tensors: Mapping[str, Lazy], carried: Mapping[str, str]
+) -> None:
     """Tensors and plain values only, so that `torch.load` takes the file with `weights_only` on."""
     state = {name: tensor.read() for name, tensor in tensors.items()}
     ours = architecture.stored()
     if architecture.format_version > 1:
         ours["format_version"] = architecture.format_version
     with outputs.open(folder / _CHECKPOINT) as file:
-        torch.save({"model": state, "dsvideo": ours}, file)
+        torch.save({"model": state, "dsvideo": ours, **carried}, file)

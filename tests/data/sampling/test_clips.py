@@ -98,15 +98,14 @@ def test_windows_tile_the_video(video):
     assert centres(clips) == [[32, 16]] * 2
     assert [timed_windows(replace(video, total=n), DENSE, 0, 1).total for n in (1, 21, 22)] == [1, 1, 2]
     clips, places, total = timed_windows(video, DENSE, 3, 2)
-    assert (clips.shape, places, total) == ((0, 3, 4, 16, 16), [], 3)
+    assert (len(clips), places, total) == (0, [], 3)
 
 
-def test_windows_of_a_range_are_placed_in_the_recording_and_can_overlap(video):
-    part = replace(video, start_time=0.4, end_time=1.4)
-    clips, places, total = timed_windows(part, DENSE, 0, 9, step=0.2)
-    assert [frames[0] for frames in times(clips)] == [place.start_frame for place in places] == [10, 15, 20, 25]
-    assert (places[0], places[-1], total) == ((10, 0.4, 0.88), (25, 1.0, 1.4), 4)
-    assert timed_windows(video, DENSE, 0, 0, step=1e-9).total == 31  # one at each frame that has room
+def test_windows_of_segments_last_as_long_as_the_training_videos(video):
+    spec = replace(DENSE, sampling="segments", window_seconds=0.32)
+    clips, places, total = timed_windows(replace(video, start_time=0.4, end_time=1.4), spec, 0, 9)
+    assert times(clips) == [[11, 13, 15, 17], [19, 21, 23, 25], [27, 29, 31, 33]]
+    assert (places[0], places[-1], total) == ((10, 0.4, 0.72), (26, 1.04, 1.36), 3)
 
 
 @pytest.mark.parametrize(("frames", "starts"), [(5, [0]), (24, [0, 12]), (23, [0, 12]), (27, [0, 12, 15])])
@@ -133,5 +132,6 @@ def test_views_and_windows_follow_the_rate(video):
 
 def test_a_spec_takes_every_field_that_it_shares_with_an_architecture():
     shape = {"num_frames": 8, "input_size": 32, "sampling": "segments", "sampling_rate": 2, "fps": 15.0}
+    shape["window_seconds"] = 2.5
     assert set(shape) == set(ClipSpec.__dataclass_fields__) & set(Architecture.__dataclass_fields__)
     assert ClipSpec.of(Architecture(8, 1, 1, **shape), hflip=True) == ClipSpec(**shape, hflip=True)

@@ -15,7 +15,8 @@ lr: 0.32  # This is 0.01 at 8 videos, for the new head.
 min_lr: 0.0032
 layer_decay: 0.01  # The last block gets a hundredth of that.
 
-# A frozen encoder cannot adapt to heavy augmentation, so there are only a mild crop and a flip.
+# A frozen encoder cannot adapt to heavy augmentation, so there is only a mild crop.
+hflip: false  # A flip would corrupt any class with a left and a right.
 crop_scale: 0.5
 aa: none
 reprob: 0

@@ -4,3 +4,4 @@ global_batch: 512
 num_sample: 1
 epochs: 100
 lr: 1.0e-3
+centre_validation: true

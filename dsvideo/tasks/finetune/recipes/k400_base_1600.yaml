@@ -4,3 +4,4 @@ global_batch: 384
 num_sample: 2
 epochs: 75
 lr: 5.0e-4
+centre_validation: true

@@ -7,3 +7,4 @@ lr: 1.0e-3
 drop_path: 0.2
 fc_drop_rate: 0.5
 min_lr: 1.0e-5
+centre_validation: true

@@ -4,3 +4,4 @@ global_batch: 128
 num_sample: 2
 epochs: 35
 lr: 2.0e-3
+centre_validation: true

@@ -4,3 +4,4 @@ global_batch: 512
 num_sample: 2
 epochs: 90
 lr: 7.0e-4
+centre_validation: true

@@ -8,3 +8,4 @@ weight_decay: 0.1
 layer_decay: 0.9
 drop_path: 0.3
 clip_grad: 5.0
+centre_validation: true

@@ -6,3 +6,4 @@ epochs: 30
 lr: 5.0e-4
 sampling: segments
 hflip: false
+centre_validation: true

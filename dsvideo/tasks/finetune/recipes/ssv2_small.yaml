@@ -7,3 +7,4 @@ lr: 1.0e-3
 layer_decay: 0.7
 sampling: segments
 hflip: false
+centre_validation: true

@@ -8,3 +8,4 @@ layer_decay: 0.7
 drop_path: 0.2
 fc_drop_rate: 0.5
 min_lr: 1.0e-5
+centre_validation: true

@@ -93,6 +93,10 @@ class Problem(ABC):
     def cells(self, truth: Any, answer: np.ndarray, classes: Sequence[str]) -> list[Any]:
         """One video's cells under `headings`. `truth` is None for a video without a label."""
 
+    def written(self, output: float) -> float:
+        """An output with the digits that a file keeps of it."""
+        return rounded(output)
+
     def shown(self, scores: Mapping[str, Any]) -> list[Score]:
         """Those of `headline` that have a value."""
         return [score for score in self.headline if scores.get(score.key) is not None]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dsvideo.settings.units import show_number
 from dsvideo.tasks.finetune.scores.problem import Problem, Score, Scores, rounded
 
 
@@ -54,16 +55,19 @@ class Regression(Problem):
     def present(self, outputs: np.ndarray) -> np.ndarray:
         return np.zeros(outputs.shape, bool)
 
+    def written(self, output: float) -> float:
+        return float(f"{output:.13g}")  # Times since 1970 need their milliseconds.
+
     def name_truth(self, truth: Any, classes: Sequence[str]) -> str:
-        return ";".join(f"{value:.7g}" for value in truth)
+        return ";".join(f"{value:.15g}" for value in truth)
 
     def name_answer(self, answer: np.ndarray, classes: Sequence[str]) -> str:
-        return ", ".join(f"{name} {value:.4g}" for name, value in zip(classes, answer, strict=True))
+        return ", ".join(f"{name} {show_number(value)}" for name, value in zip(classes, answer, strict=True))
 
     def headings(self, classes: Sequence[str]) -> list[str]:
         each = [f"prediction_{name}" for name in classes] if len(classes) > 1 else []
         return ["prediction", "probability", "correct", *each]
 
     def cells(self, truth: Any, answer: np.ndarray, classes: Sequence[str]) -> list[Any]:
-        values = [rounded(value) for value in answer]
+        values = [self.written(value) for value in answer]
         return [None, None, None, *values] if len(values) > 1 else [values[0], None, None]

@@ -1,0 +1,96 @@
+"""What a model has learnt from, so that no score mixes it in. Weights carry this record, and it holds no names."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from dsvideo.data.footage import Footage
+from dsvideo.data.sources.groups import group_spelling
+from dsvideo.data.sources.headings import find_heading, plain
+from dsvideo.data.sources.index import VideoIndex
+from dsvideo.errors import UserError
+
+FORMAT_VERSION = 1
+_MOST_GROUPS = 1000  # A column with more values is recorded only if --group_by names it.
+
+
+class _Stored(BaseModel):
+    format_version: int
+    labelled: str = ""
+    unlabelled: str = ""
+    groups: list[str] = []
+    complete: bool = True
+
+
+@dataclass(frozen=True)
+class Provenance:
+    labelled: Footage = field(default_factory=Footage)
+    unlabelled: Footage = field(default_factory=Footage)
+    groups: frozenset[str] = frozenset()  # Hashes of the labelled videos' cells, such as their subjects.
+    complete: bool = True  # False if some training with labels left no record.
+
+    def after(self, index: VideoIndex, with_labels: bool, group_by: str | None = None) -> Self:
+        """The record once a model has trained on `index` too."""
+        if not with_labels:
+            return replace(self, unlabelled=self.unlabelled | Footage(index.stretches))
+        groups = set(self.groups)
+        for heading, column in index.columns.items():
+            cells, _ = column.distinct()
+            if len(cells) <= _MOST_GROUPS or heading == find_heading(group_by or "", index.columns):
+                groups.update(_hashes(heading, cells))
+        return replace(self, labelled=self.labelled | Footage(index.stretches), groups=frozenset(groups))
+
+    def trained_on(self, index: VideoIndex) -> np.ndarray:
+        """Which labelled videos show a moment that the model has seen with a label."""
+        return index.labelled & self.labelled.overlaps(index.stretches)
+
+    def caveats(self, index: VideoIndex, group_by: str | None) -> list[str]:
+        """What a reader of scores on `index` must know, although none of it was trained on with a label."""
+        unseen = index.labelled & ~self.trained_on(index)
+        counts = {
+            "come from recordings of which other parts were trained on": self.labelled.shares_recording(
+                index.stretches
+            ),
+            "were pretrained on, without their labels": self.unlabelled.overlaps(index.stretches),
+        }
+        if heading := find_heading(group_by or "", index.columns):
+            cells, codes = index.columns[heading].distinct()
+            shared = np.array([value in self.groups for value in _hashes(heading, cells)])
+            counts[f"share their {heading} with videos that were trained on"] = shared[codes]
+        scored = f"of the {index.labelled.sum():,} scored videos"
+        lines = [f"{count:,} {scored} {text}." for text, rows in counts.items() if (count := (rows & unseen).sum())]
+        if not self.complete:
+            lines.append(
+                "These weights have no full record of what they were trained on, which may include these videos."
+            )
+        return lines
+
+    def stored(self) -> str:
+        return _Stored(
+            format_version=FORMAT_VERSION,
+            labelled=self.labelled.packed(),
+            unlabelled=self.unlabelled.packed(),
+            groups=sorted(self.groups),
+            complete=self.complete,
+        ).model_dump_json()
+
+    @classmethod
+    def from_stored(cls, text: object, source: object) -> Self:
+        try:
+            stored = _Stored.model_validate(json.loads(str(text)))
+            if stored.format_version > FORMAT_VERSION:
+                raise UserError(f"{source} is from a newer dsvideo. Upgrade dsvideo.")
+            labelled, unlabelled = Footage.unpacked(stored.labelled), Footage.unpacked(stored.unlabelled)
+            return cls(labelled, unlabelled, frozenset(stored.groups), stored.complete)
+        except (ValueError, RecursionError):
+            raise UserError(f"The record of what {source} was trained on is damaged. Copy the file again.") from None
+
+
+def _hashes(heading: str, cells: Iterable[str]) -> list[str]:
+    texts = (f"{plain(heading)}\0{group_spelling(cell)}" for cell in cells)
+    return [hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:12] for text in texts]

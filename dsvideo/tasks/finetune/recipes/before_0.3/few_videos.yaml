@@ -1,0 +1,20 @@
+# What a run that began under version 0.2 continues with.
+finetune: facebook/dinov2-small
+model: small
+patch_size: 14
+num_frames: 8
+input_size: 168
+fit_to_data: true
+sampling: segments
+pooling: attentive
+train_blocks: 1
+lr: 0.32
+min_lr: 0.0032
+layer_decay: 0.01
+crop_scale: 0.5
+aa: none
+reprob: 0
+mixup: 0
+cutmix: 0
+drop_path: 0
+val_freq: 4

@@ -1,0 +1,220 @@
+format_version: 1
+task: finetune
+model: small
+encoder_embed_dim: 8
+encoder_depth: 2
+encoder_num_heads: 2
+mlp_ratio: 2.0
+patch_size: 4
+tubelet_size: 2
+num_frames: 4
+input_size: 16
+sampling_rate: 4
+fps: null
+num_sample: 1
+global_batch: 4
+epochs: 3
+opt: adamw
+opt_betas:
+- 0.9
+- 0.999
+opt_eps: 1.0e-08
+weight_decay: 0.05
+lr: 0.32
+min_lr: 0.0032
+warmup_epochs: 5
+warmup_steps: 1
+clip_grad: null
+seed: 0
+fit_to_data: true
+segment_seconds: null
+val_share: null
+fold: 1/3
+group_by: null
+nb_classes: null
+sampling: segments
+layer_decay: 0.01
+drop_path: 0.0
+fc_drop_rate: 0.0
+smoothing: 0.1
+mixup: 0.0
+cutmix: 0.0
+aa: null
+crop_scale: 0.5
+hflip: true
+reprob: 0.0
+linear_probe: false
+train_blocks: 1
+pooling: attentive
+keep_tokens: 1.0
+problem_type: single_label_classification
+balance: false
+best_by: null
+data_path: &id001
+- videos
+finetune: start
+resolved:
+  options:
+    deepspeed_config: null
+    precision: fp32
+    batch_size: null
+    recompute: null
+    use_checkpoint: false
+    compile: false
+    gpu_memory: null
+    host_memory: null
+    gpus: null
+    num_workers: 0
+    data_path: *id001
+    data_root: null
+    path_column: null
+    label_column: null
+    decoder: auto
+    max_unreadable: 0.25
+    finetune: start
+    output_dir: run
+    max_steps: 3
+    time_limit: null
+    save_ckpt_freq: null
+    save_steps: null
+    save_every: 1800.0
+    keep_checkpoints: 1
+    resume: null
+    allow_changes: false
+    val_path: []
+    val_freq: 1
+    val_steps: null
+    val_videos: null
+    short_side_size: null
+    tensorboard: false
+    wandb: false
+    log_dir: null
+    verbose: false
+    startup_timeout: 300.0
+  working_folder: .
+  identity:
+    task: finetune
+    num_sample: 1
+    global_batch: 4
+    epochs: 3
+    opt: adamw
+    opt_betas:
+    - 0.9
+    - 0.999
+    opt_eps: 1.0e-08
+    weight_decay: 0.05
+    lr: 0.32
+    min_lr: 0.0032
+    warmup_epochs: 5
+    warmup_steps: 1
+    clip_grad: null
+    seed: 0
+    fit_to_data: true
+    segment_seconds: null
+    val_share: null
+    fold: 1/3
+    group_by: null
+    layer_decay: 0.01
+    drop_path: 0.0
+    fc_drop_rate: 0.0
+    smoothing: 0.1
+    mixup: 0.0
+    cutmix: 0.0
+    aa: null
+    crop_scale: 0.5
+    hflip: true
+    reprob: 0.0
+    linear_probe: false
+    train_blocks: 1
+    balance: false
+    architecture:
+      encoder_embed_dim: 8
+      encoder_depth: 2
+      encoder_num_heads: 2
+      decoder_embed_dim: 0
+      decoder_depth: 0
+      decoder_num_heads: 0
+      patch_size: 4
+      mlp_ratio: 2.0
+      tubelet_size: 2
+      num_frames: 4
+      input_size: 16
+      sampling: segments
+      sampling_rate: 4
+      classes:
+      - down
+      - left
+      - right
+      - up
+      pooling: attentive
+      positions: separable
+      norm_before_pooling: true
+    own_parts: null
+    finetune: 9a676121fca2af34
+    data_path: 8 videos with fingerprint 11be1cda9c929251
+  device: cpu
+  plan:
+    fits: true
+    parameters: 2172
+    global_batch: 4
+    clips_per_update: 4
+    gpus: 1
+    hosts: 1
+    batch_size: 4
+    accumulation_steps: 1
+    deepspeed_config: zero1
+    zero_stage: 1
+    offload_optimizer: false
+    offload_param: false
+    precision: fp32
+    recompute: none
+    lr: 0.005
+    updates: 6
+    updates_per_epoch: 2
+    gpu_memory: null
+    host_memory: 22400737280
+    gpu_bytes: 147752
+    gpu_tensor_bytes: 134320
+    host_bytes: 1500095136
+    gpu_terms:
+      parameters: 8688
+      gradients: 2640
+      optimiser: 12016
+      buckets: 3456
+      activations: 107520
+      headroom: 13432
+      context: 0
+    host_terms:
+      parameters: 6048
+      gradients: 0
+      optimiser: 0
+      buckets: 9216
+      loader: 79872
+      processes: 1500000000
+  deepspeed:
+    bf16:
+      enabled: false
+      check_grad_overflow: true
+    fp16:
+      initial_scale_power: 16
+      hysteresis: 1
+      loss_scale: 0
+      loss_scale_window: 1000
+      enabled: false
+      auto_cast: false
+    data_types:
+      grad_accum_dtype: fp32
+    communication_data_type: fp32
+    zero_optimization:
+      stage: 1
+      reduce_bucket_size: 864
+      reduce_scatter: true
+      overlap_comm: false
+      contiguous_gradients: true
+    train_micro_batch_size_per_gpu: 1
+    gradient_accumulation_steps: 1
+    gradient_clipping: 0.0
+    zero_force_ds_cpu_optimizer: false
+    timers:
+      throughput:
+        enabled: false
