@@ -11,8 +11,8 @@ from dsvideo.distributed.hardware import find_machine
 from dsvideo.engine.engine import DTYPES, Engine
 from dsvideo.engine.shards import WEIGHTS
 from dsvideo.engine.trial import black_batch
-from dsvideo.models.block import configure_blocks
-from dsvideo.plan.machine import Machine
+from dsvideo.models.layers.block import configure_blocks
+from dsvideo.plan.hardware.machine import Machine
 from dsvideo.runs import checkpoints
 from dsvideo.tasks import load_settings, make_task
 from dsvideo.train.forecast import make_forecast

@@ -5,7 +5,7 @@ from transformers import VideoMAEConfig, VideoMAEForPreTraining, VideoMAEForVide
 
 from benchmarks.harness import noise_batch
 from dsvideo.engine.engine import DTYPES, import_deepspeed
-from dsvideo.plan.layout import engine_config
+from dsvideo.plan.deepspeed.layout import engine_config
 
 
 def peer_model(architecture):

@@ -63,7 +63,7 @@ def plan_run(
     **settings: Any,
 ) -> dict[str, Any]:
     """What `dsvideo plan --json` prints. `settings` are its flags, such as `gpu="3090"`."""
-    from dsvideo.plan.machine import survey
+    from dsvideo.plan.hardware.machine import survey
     from dsvideo.tasks import load_settings
     from dsvideo.train.forecast import make_forecast
 

@@ -17,7 +17,7 @@ from benchmarks.harness import (
 )
 from dsvideo.distributed.world import join
 from dsvideo.engine.trial import confirm
-from dsvideo.plan.memory import CUDA_CONTEXT
+from dsvideo.plan.cost.memory import CUDA_CONTEXT
 from dsvideo.settings.units import parse_bytes, show_bytes
 
 UPDATES = 3  # ZeRO-3 prefetches from the second on, and fragmentation has shown in the third.

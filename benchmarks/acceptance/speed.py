@@ -10,7 +10,7 @@ from benchmarks.acceptance.check import Check, Result, judged
 from benchmarks.harness import plan_here
 from benchmarks.timing import ACCUMULATION, dsvideo_step, matmul_rate, seconds_of, update_of
 from dsvideo.distributed.world import join
-from dsvideo.plan.cards import recognise
+from dsvideo.plan.hardware.cards import recognise
 
 TIMED_SECONDS = 3
 TINY = {"ViT-Base": {}, "ViT-Huge": {"encoder_embed_dim": 96, "encoder_depth": 3}}

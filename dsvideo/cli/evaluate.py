@@ -49,7 +49,7 @@ def _describe(evaluation: "Evaluation") -> Iterator[str]:
 
 
 def _describe_scores(summary: dict[str, Any]) -> Iterator[str]:
-    from dsvideo.tasks.finetune.scores import PROBLEMS
+    from dsvideo.scores import PROBLEMS
 
     problem = PROBLEMS[summary["problem_type"]]
     rows = summary["per_class"]

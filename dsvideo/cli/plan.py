@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from dsvideo.cli.flags import Parser, number, whole_number
 from dsvideo.errors import UserError
-from dsvideo.plan.forecast import Forecast
-from dsvideo.plan.machine import Machine, survey
+from dsvideo.plan.explain.forecast import Forecast
+from dsvideo.plan.hardware.machine import Machine, survey
 from dsvideo.settings.fields import Options
 from dsvideo.tasks import RECIPES, load_settings, make_task
 from dsvideo.train.forecast import make_forecast

@@ -10,9 +10,9 @@ import torch
 from dsvideo.distributed.tuning import release_memory
 from dsvideo.distributed.world import World
 from dsvideo.errors import UserError
-from dsvideo.plan.command import launch_words
-from dsvideo.plan.machine import Machine, default_workers
-from dsvideo.plan.memory import context_bytes
+from dsvideo.plan.cost.memory import context_bytes
+from dsvideo.plan.explain.command import launch_words
+from dsvideo.plan.hardware.machine import Machine, default_workers
 from dsvideo.settings.fields import Fit
 from dsvideo.settings.units import shortened
 from dsvideo.system.host import available_cores, cpu_has_bf16, free_host_memory

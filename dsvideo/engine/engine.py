@@ -19,8 +19,8 @@ from dsvideo.engine import patches
 from dsvideo.engine.adamw8bit import AdamW8bit
 from dsvideo.engine.shards import State
 from dsvideo.errors import UserError
-from dsvideo.models.block import Block, configure_blocks
-from dsvideo.plan.layout import engine_config, loss_scale_power
+from dsvideo.models.layers.block import Block, configure_blocks
+from dsvideo.plan.deepspeed.layout import engine_config, loss_scale_power
 from dsvideo.plan.planner import Plan
 from dsvideo.system.versions import check_deepspeed
 from dsvideo.tasks.task import Forward, Observed, Task

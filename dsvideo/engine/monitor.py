@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from dsvideo.engine.engine import MONITORS
 from dsvideo.errors import UserError
-from dsvideo.plan.deepspeed_file import DeepSpeedFile
+from dsvideo.plan.deepspeed.file import DeepSpeedFile
 from dsvideo.runs import names
 from dsvideo.settings.fields import Options
 from dsvideo.settings.units import shortened

@@ -18,7 +18,7 @@ from dsvideo.distributed.tuning import release_memory
 from dsvideo.distributed.world import World
 from dsvideo.engine.engine import DTYPES
 from dsvideo.errors import UserError
-from dsvideo.models.block import configure_blocks
+from dsvideo.models.layers.block import configure_blocks
 from dsvideo.plan.planner import Plan
 from dsvideo.plan.schedule import Shape
 from dsvideo.tasks.task import Task

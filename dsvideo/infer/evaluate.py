@@ -10,16 +10,17 @@ from torch import nn
 
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.distributed.world import join
-from dsvideo.infer import clips, output
 from dsvideo.infer.held_out import find_test_set
-from dsvideo.infer.jobs import Job, take_views
 from dsvideo.infer.options import EvaluateOptions
-from dsvideo.infer.scored import Scored
-from dsvideo.infer.sweep import Sweep
+from dsvideo.infer.output import tables
+from dsvideo.infer.output.scored import Scored
+from dsvideo.infer.sweep import clips
+from dsvideo.infer.sweep.jobs import Job, take_views
+from dsvideo.infer.sweep.sweep import Sweep
 from dsvideo.infer.trained import open_with_head
 from dsvideo.runs import names
-from dsvideo.system.printing import escaping_output
-from dsvideo.tasks.finetune.scores import PROBLEMS, Problem
+from dsvideo.scores import PROBLEMS, Problem
+from dsvideo.system.printing import escaping_output, say
 from dsvideo.weights.load import fill
 
 FORMAT_VERSION = 2
@@ -49,13 +50,13 @@ def evaluate(head: nn.Module | None = None, **flags: Any) -> Evaluation:
             test_set = find_test_set(options, origins)
             index = test_set.index
             files = [folder / name for name in (PREDICTIONS, names.EVALUATION, names.CONFUSION) if world.rank == 0]
-            outputs = stack.enter_context(output.claim("evaluate", files, index, weights.path))
+            outputs = stack.enter_context(tables.claim("evaluate", files, index, weights.path))
             sweep = stack.enter_context(Sweep(world, options, index, spec))
             runner = sweep.runner(fill(model, matched))
         sweep.check_same_inputs(weights.fingerprint)
         if world.rank == 0:
-            output.say("\n".join([matched.summary, *index.notes, _describe_videos(index)]))
-            output.say(f"Views: {segments} clips x {crops} crops of {clips.describe(spec)}, in {runner.precision}.")
+            say("\n".join([matched.summary, *index.notes, _describe_videos(index)]))
+            say(f"Views: {segments} clips x {crops} crops of {clips.describe(spec)}, in {runner.precision}.")
 
         problem = PROBLEMS[architecture.problem_type]
         jobs = [Job(place, take_views, (segments, crops)) for place in range(len(index))]

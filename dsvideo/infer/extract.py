@@ -10,15 +10,16 @@ import torch
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.read import read_index
 from dsvideo.distributed.world import join
-from dsvideo.infer import clips, output
-from dsvideo.infer.jobs import Job, take_views, window_jobs
 from dsvideo.infer.options import ExtractOptions
-from dsvideo.infer.sweep import Sweep
+from dsvideo.infer.output import tables
+from dsvideo.infer.sweep import clips
+from dsvideo.infer.sweep.jobs import Job, take_views, window_jobs
+from dsvideo.infer.sweep.sweep import Sweep
+from dsvideo.scores import PROBLEMS, Problem
 from dsvideo.system.outputs import Outputs
-from dsvideo.system.printing import escaping_output
-from dsvideo.tasks.finetune.scores import PROBLEMS, Problem
+from dsvideo.system.printing import escaping_output, say
+from dsvideo.weights.files.native import stream_tensors
 from dsvideo.weights.load import fill, fit, open_weights
-from dsvideo.weights.native import stream_tensors
 
 FORMAT_VERSION = 1
 TABLE = "features.csv"
@@ -53,13 +54,13 @@ def extract(**flags: Any) -> Extraction:
             reading = options.reading(problem.label_kind)
             index = read_index(options.data_path, reading)
             files = [folder / TABLE, folder / VECTORS] if world.rank == 0 else []
-            outputs = stack.enter_context(output.claim("extract", files, index, weights.path))
+            outputs = stack.enter_context(tables.claim("extract", files, index, weights.path))
             sweep = stack.enter_context(Sweep(world, options, index, spec))
             runner = sweep.runner(fill(model, matched))
         sweep.check_same_inputs(weights.fingerprint)
         if world.rank == 0:
             videos = f"Videos: {len(index):,}, in clips of {clips.describe(spec)}."
-            output.say("\n".join([matched.summary, *index.notes, videos]))
+            say("\n".join([matched.summary, *index.notes, videos]))
 
         if options.windows:
             extents = sweep.measure().items()
@@ -86,16 +87,16 @@ def _write_table(
     outputs: Outputs, options: ExtractOptions, index: VideoIndex, problem: Problem, windows: np.ndarray
 ) -> None:
     """A row's range is that of its window, or without windows the one that the list gave."""
-    known_bounds = ["start_time", "end_time"] if options.windows else output.range_headings(index)
+    known_bounds = ["start_time", "end_time"] if options.windows else tables.range_headings(index)
     range_headings = list(dict.fromkeys(["start_frame", *known_bounds]))
-    headings = output.with_unique([*_HEADINGS, *range_headings[1:]], index.other_columns, "list_")
+    headings = tables.with_unique([*_HEADINGS, *range_headings[1:]], index.other_columns, "list_")
     labelled = index.labelled
-    with output.table(outputs, options.output_dir / TABLE, headings) as add_row:
+    with tables.table(outputs, options.output_dir / TABLE, headings) as add_row:
         for row, window in enumerate(windows):
             place, start_frame, start_time, end_time = window.tolist()
             video = index[place]
             label = problem.name_truth(problem.truth(index, place), index.classes) if labelled[place] else None
-            bounds = output.range_cells(video)
+            bounds = tables.range_cells(video)
             if options.windows:
                 bounds = {
                     "start_frame": start_frame,

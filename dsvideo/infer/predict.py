@@ -17,16 +17,17 @@ from dsvideo.data.sources.read import read_index
 from dsvideo.data.sources.segments import join_overlaps, typical_seconds
 from dsvideo.distributed.world import join
 from dsvideo.errors import UserError
-from dsvideo.infer import clips, output
-from dsvideo.infer.jobs import Extent, Job, take_views, window_jobs
 from dsvideo.infer.options import PredictOptions
-from dsvideo.infer.sweep import Results, Sweep
-from dsvideo.infer.timeline import Timeline
-from dsvideo.infer.timeline_files import Files
+from dsvideo.infer.output import tables
+from dsvideo.infer.output.timeline import Timeline
+from dsvideo.infer.output.timeline_files import Files
+from dsvideo.infer.sweep import clips
+from dsvideo.infer.sweep.jobs import Extent, Job, take_views, window_jobs
+from dsvideo.infer.sweep.sweep import Results, Sweep
 from dsvideo.infer.trained import open_with_head
 from dsvideo.runs.origins import Origins
-from dsvideo.system.printing import escaping_output
-from dsvideo.tasks.finetune.scores import PROBLEMS, Problem
+from dsvideo.scores import PROBLEMS, Problem
+from dsvideo.system.printing import escaping_output, say
 from dsvideo.weights.load import fill
 
 
@@ -56,10 +57,10 @@ def predict(head: nn.Module | None = None, **flags: Any) -> Prediction:
         with world.together():
             _check_windows(spec, options, extents)
             outputs = stack.enter_context(
-                output.claim("predict", files.paths() if world.rank == 0 else [], index, weights.path)
+                tables.claim("predict", files.paths() if world.rank == 0 else [], index, weights.path)
             )
         if world.rank == 0:
-            output.say("\n".join([matched.summary, *index.notes, *_describe(extents, spec, runner.precision)]))
+            say("\n".join([matched.summary, *index.notes, *_describe(extents, spec, runner.precision)]))
         scratch = files.folder or Path(tempfile.gettempdir())
         jobs = list(_jobs(extents, spec))
         results = sweep.run(runner, model, jobs, lambda logits: problem.outputs(logits).mean(axis=1), scratch)

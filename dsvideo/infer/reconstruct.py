@@ -10,13 +10,14 @@ from torch import Tensor
 from dsvideo.data.sampling.clips import view_clips
 from dsvideo.data.sources.read import read_index
 from dsvideo.errors import UserError
-from dsvideo.infer import filmstrip, output
-from dsvideo.infer.clips import clip_spec
 from dsvideo.infer.options import ReconstructOptions
+from dsvideo.infer.output import filmstrip, tables
+from dsvideo.infer.sweep.clips import clip_spec
 from dsvideo.models import MaskedAutoencoder
-from dsvideo.models.autoencoder import targets
-from dsvideo.models.tokens import cut
+from dsvideo.models.heads.autoencoder import targets
+from dsvideo.models.layers.tokens import cut
 from dsvideo.settings.architecture import Architecture
+from dsvideo.system.printing import say
 from dsvideo.tasks.pretrain.masks import motion_mask, place_on_motion, tube_mask
 from dsvideo.weights.load import fill, fit, open_weights
 
@@ -44,13 +45,13 @@ def draw_reconstruction(**flags: Any) -> tuple[Reconstruction, str]:
     index = read_index(options.data_path, options.reading())
     video = index[options.seed % len(index)]
     weights = open_weights(options.weights, options.stated)
-    with output.claim("reconstruct", [options.output], index, weights.path, "--output") as outputs:
+    with tables.claim("reconstruct", [options.output], index, weights.path, "--output") as outputs:
         model, matched = fit(weights, **options.stated)
         if not isinstance(model, MaskedAutoencoder) or not model.architecture.decoder_depth:
             raise UserError(f"{options.weights} has no decoder. Give the weights of a pretraining run.")
         (clip,) = view_clips(video, clip_spec(model.architecture))
         fill(model, matched)
-        output.say(matched.summary)
+        say(matched.summary)
         result = reconstruct(model, clip, options.mask_ratio, options.seed, options.mask_type)
         save = filmstrip.save_animation if options.output.suffix.lower() == ".gif" else filmstrip.save_still
         with outputs.open(options.output) as file:

@@ -9,8 +9,8 @@ from dsvideo.infer.options import DataOptions
 from dsvideo.models import Model
 from dsvideo.runs.origins import Origins
 from dsvideo.settings.reading import ReadingFlags
+from dsvideo.weights.fit.matching import Match
 from dsvideo.weights.load import fit, open_weights
-from dsvideo.weights.matching import Match
 
 
 def open_with_head(options: DataOptions, head: nn.Module | None) -> tuple[Origins, Model, Match]:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from dsvideo.models.autoencoder import MaskedAutoencoder
-from dsvideo.models.classifier import Classifier
+from dsvideo.models.heads.autoencoder import MaskedAutoencoder
+from dsvideo.models.heads.classifier import Classifier
 from dsvideo.settings.architecture import Architecture
 
 Model = MaskedAutoencoder | Classifier

@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor, nn
 
-from dsvideo.models.block import stack_of_blocks
-from dsvideo.models.motion import distances, strongest
-from dsvideo.models.positions import make_positions
-from dsvideo.models.tokens import PatchEmbed, check_clips
+from dsvideo.models.layers.block import stack_of_blocks
+from dsvideo.models.layers.motion import distances, strongest
+from dsvideo.models.layers.positions import make_positions
+from dsvideo.models.layers.tokens import PatchEmbed, check_clips
 from dsvideo.settings.architecture import Architecture
 
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from dsvideo.models.linear import Linear
-from dsvideo.models.pooling import AttentivePool
-from dsvideo.models.positions import LearntPositions, sinusoids
-from dsvideo.models.tokens import Projection
+from dsvideo.models.heads.pooling import AttentivePool
+from dsvideo.models.layers.linear import Linear
+from dsvideo.models.layers.positions import LearntPositions, sinusoids
+from dsvideo.models.layers.tokens import Projection
 
 
 def draw(model: nn.Module, name: str, shape: Sequence[int], seed: int, matrix_std: float | None) -> Tensor:

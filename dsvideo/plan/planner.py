@@ -8,13 +8,13 @@ from math import ceil
 
 from dsvideo.errors import UserError
 from dsvideo.plan.batch import Split
-from dsvideo.plan.conflicts import check_against
-from dsvideo.plan.deepspeed_file import DeepSpeedFile, read_file
-from dsvideo.plan.layout import Layout, resolve
-from dsvideo.plan.machine import Machine
-from dsvideo.plan.memory import Memory, estimate
+from dsvideo.plan.cost.memory import Memory, estimate
+from dsvideo.plan.cost.speed import update_seconds
+from dsvideo.plan.deepspeed.conflicts import check_against
+from dsvideo.plan.deepspeed.file import DeepSpeedFile, read_file
+from dsvideo.plan.deepspeed.layout import Layout, resolve
+from dsvideo.plan.hardware.machine import Machine
 from dsvideo.plan.schedule import Schedule, Shape
-from dsvideo.plan.speed import update_seconds
 from dsvideo.plan.workload import Workload
 from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.fields import Fit, Recipe

@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from dsvideo.report import thin
 from dsvideo.report.history import Column
 from dsvideo.report.runs import Run
-from dsvideo.tasks.finetune.scores import PROBLEMS, Score
+from dsvideo.scores import PROBLEMS, Score
 
 _STYLE = {
     "svg.fonttype": "none",

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from pydantic_core import from_json
 
 from dsvideo.errors import UserError
+from dsvideo.scores import PROBLEMS
 from dsvideo.system.text import MAX_BYTES, decode
-from dsvideo.tasks.finetune.scores import PROBLEMS
 
 Column = NDArray[np.float64]
 

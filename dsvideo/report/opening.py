@@ -17,7 +17,7 @@ from dsvideo.errors import UnreadableVideo
 from dsvideo.report.markup import card, label, table
 from dsvideo.report.results import Mistake, Result
 from dsvideo.report.runs import Run
-from dsvideo.tasks.finetune.scores import Score
+from dsvideo.scores import Score
 
 _STRIP_FRAMES = 6
 _FRAME_SIDE = 200  # pixels

@@ -14,8 +14,8 @@ from dsvideo.errors import UserError, first_fault
 from dsvideo.report.history import History
 from dsvideo.runs import names
 from dsvideo.runs.config import Config
+from dsvideo.scores import PROBLEMS, Problem
 from dsvideo.system.text import decode
-from dsvideo.tasks.finetune.scores import PROBLEMS, Problem
 
 _FORMAT_VERSION = 2  # The newest evaluation.json that this module reads.
 _DEFAULT_FOLDER = Path("evaluation")

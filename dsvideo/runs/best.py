@@ -12,7 +12,7 @@ from dsvideo.runs import names, records
 from dsvideo.runs.folder import Messages
 from dsvideo.runs.metrics import read_rows
 from dsvideo.runs.records import Damaged, Record
-from dsvideo.weights.native import read_metadata
+from dsvideo.weights.files.native import read_metadata
 
 
 @dataclass(frozen=True)

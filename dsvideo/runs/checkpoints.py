@@ -16,7 +16,7 @@ from dsvideo.runs import names, records
 from dsvideo.runs.records import Damaged, Record
 from dsvideo.runs.unsealed import check_unsealed
 from dsvideo.system.files import replacing, writing
-from dsvideo.weights.native import read_tensor, write_tensors
+from dsvideo.weights.files.native import read_tensor, write_tensors
 
 # A checkpoint has a file for each kind of tensor: the weights, and Adam's two moments.
 WEIGHTS = "model"

@@ -8,7 +8,7 @@ from typing import Any
 from dsvideo.runs import names
 from dsvideo.runs.metrics import read_rows
 from dsvideo.runs.records import Damaged, Record, check_file
-from dsvideo.weights.native import read_metadata
+from dsvideo.weights.files.native import read_metadata
 
 _KEYS = {"format_version", "step", "identity", "started_from", "adam_step", "loss_scaler", "files"}
 _FILES = {"model.safetensors", "exp_avg.safetensors", "exp_avg_sq.safetensors"}

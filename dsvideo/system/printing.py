@@ -3,8 +3,11 @@
 import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -32,3 +35,17 @@ def discard_output() -> None:
 def _set_errors(stream: io.TextIOWrapper, errors: str | None) -> None:
     with suppress(OSError, ValueError):  # Changing the setting flushes, and the stream may be closed by now.
         stream.reconfigure(errors=errors)
+
+
+def say(text: str) -> None:
+    """Notes go to standard error, which leaves standard output to the results."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def progress(items: Sequence[T], title: str) -> Iterable[T]:
+    """`items`, with a progress bar if there is a terminal."""
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    return track(items, title, console=console, transient=True) if console.is_terminal else items

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from dsvideo.errors import UserError
-from dsvideo.plan.forecast import Forecast
-from dsvideo.plan.machine import Machine
+from dsvideo.plan.explain.forecast import Forecast
+from dsvideo.plan.hardware.machine import Machine
 from dsvideo.plan.planner import make_plan
 from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.load import Settings

@@ -15,7 +15,7 @@ from dsvideo.distributed.stop import Stop
 from dsvideo.engine.engine import Engine
 from dsvideo.errors import UserError
 from dsvideo.plan.batch import Split
-from dsvideo.plan.memory import loader_clips
+from dsvideo.plan.cost.memory import loader_clips
 from dsvideo.plan.schedule import Update
 from dsvideo.runs.metrics import Row
 from dsvideo.runs.names import WEIGHTS

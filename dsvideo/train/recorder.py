@@ -11,8 +11,8 @@ from typing import Any
 from dsvideo.data.sources.write import write_rows
 from dsvideo.engine.engine import Engine
 from dsvideo.engine.monitor import Monitor
-from dsvideo.plan import summary
-from dsvideo.plan.layout import engine_config
+from dsvideo.plan.deepspeed.layout import engine_config
+from dsvideo.plan.explain import summary
 from dsvideo.plan.schedule import Update
 from dsvideo.runs import best, checkpoints, folder, names, videos
 from dsvideo.runs.config import write_config
@@ -20,7 +20,7 @@ from dsvideo.runs.metrics import Metrics, Row, changed_logs
 from dsvideo.system.files import replacing, writing
 from dsvideo.system.versions import VERSION
 from dsvideo.train.job import Job
-from dsvideo.weights.native import describe
+from dsvideo.weights.files.native import describe
 
 
 class Recorder:

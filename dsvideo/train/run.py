@@ -21,9 +21,9 @@ from dsvideo.engine.monitor import monitor_config
 from dsvideo.engine.shards import WEIGHTS
 from dsvideo.engine.trial import confirm, on_out_of_memory, out_of_memory
 from dsvideo.errors import ReportedElsewhere, UserError
-from dsvideo.plan import summary
-from dsvideo.plan.advice import advise
-from dsvideo.plan.command import launch_words
+from dsvideo.plan.explain import summary
+from dsvideo.plan.explain.advice import advise
+from dsvideo.plan.explain.command import launch_words
 from dsvideo.plan.planner import make_plan
 from dsvideo.runs import checkpoints, folder, names
 from dsvideo.settings.architecture import Architecture

@@ -5,9 +5,9 @@ from typing import Any
 
 from dsvideo.errors import UserError
 from dsvideo.system.outputs import claiming
+from dsvideo.weights.fit.matching import DECODER_FIELDS
 from dsvideo.weights.formats import huggingface, onnx, original
 from dsvideo.weights.load import Weights, fill, fit, open_weights
-from dsvideo.weights.matching import DECODER_FIELDS
 
 # Each of these has `files`, `cannot_hold` and `write`.
 _WRITERS = {"hf": huggingface, "videomae": original}

@@ -15,14 +15,15 @@ from dsvideo.data.provenance import Provenance
 from dsvideo.errors import UserError
 from dsvideo.models import Classifier, MaskedAutoencoder, Model
 from dsvideo.settings.architecture import Architecture
-from dsvideo.weights import checksum, formats
-from dsvideo.weights.adapt import adopt_position_tables, fold_normalisation
-from dsvideo.weights.checked import checked_architecture
-from dsvideo.weights.inflate import inflate, is_image_model
-from dsvideo.weights.locate import licence_in, locate, refuse_by_config
-from dsvideo.weights.matching import DECODER_FIELDS, Match, match_tensors
-from dsvideo.weights.shapes import infer_architecture, unknown_heads
-from dsvideo.weights.stored import Lazy, Stored, bare
+from dsvideo.weights import formats
+from dsvideo.weights.files import checksum
+from dsvideo.weights.files.json_file import checked_architecture
+from dsvideo.weights.files.locate import licence_in, locate, refuse_by_config
+from dsvideo.weights.files.stored import Lazy, Stored, bare
+from dsvideo.weights.fit.adapt import adopt_position_tables, fold_normalisation
+from dsvideo.weights.fit.inflate import inflate, is_image_model
+from dsvideo.weights.fit.matching import DECODER_FIELDS, Match, match_tensors
+from dsvideo.weights.fit.shapes import infer_architecture, unknown_heads
 
 _NO_HEAD: dict[str, Any] = {"classes": (), "target_mean": (), "target_std": ()}
 

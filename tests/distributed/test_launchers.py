@@ -86,7 +86,7 @@ def test_a_port_that_is_taken_is_named():
     assert f"UserError: Port {port} is taken" in done.stderr
 
 
-@pytest.mark.parametrize(("module", "status"), [("dsvideo.plan.speed", 1), ("deepspeed.comm", 0)])
+@pytest.mark.parametrize(("module", "status"), [("dsvideo.plan.cost.speed", 1), ("deepspeed.comm", 0)])
 def test_only_our_own_deprecations_end_a_launched_rank(module, status):
     code = f"import warnings; warnings.warn_explicit('old', DeprecationWarning, 'file.py', 1, {module!r})"
     assert subprocess.run([sys.executable, "-c", code], env=rank_environments(1)[0]).returncode == status

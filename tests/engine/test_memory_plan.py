@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.harness import counted_memory, plan_for, planned_host_tensors
-from dsvideo.plan.machine import Machine
+from dsvideo.plan.hardware.machine import Machine
 from dsvideo.tasks import load_settings
 from dsvideo.train.forecast import make_forecast
 from tests.ranks import on_ranks

@@ -7,7 +7,7 @@ import pytest
 import torch
 import yaml
 
-from dsvideo.plan.memory import CUDA_CONTEXT
+from dsvideo.plan.cost.memory import CUDA_CONTEXT
 from dsvideo.settings.units import parse_bytes, show_bytes
 from tests.ranks import environment
 from tests.train.runs import assert_same_run, column, flags, run

@@ -9,7 +9,7 @@ from benchmarks.acceptance.updates import TOLERANCES
 from benchmarks.harness import start_engine
 from benchmarks.tiny import accumulate, flat, random_data, random_weights, tiny_plan, whole
 from dsvideo.distributed.world import join
-from dsvideo.weights.native import describe, write_tensors
+from dsvideo.weights.files.native import describe, write_tensors
 from tests.train.runs import column, flags
 
 SMALLEST = {"num_frames": 2, "input_size": 8, "patch_size": 4, "global_batch": 4, "batch_size": 2}

@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.harness import start_engine
 from benchmarks.tiny import accumulate, flat, random_data, tiny_plan, whole
-from dsvideo.plan.deepspeed_file import read_file
+from dsvideo.plan.deepspeed.file import read_file
 from tests.ranks import on_ranks
 
 SMALLEST = {"encoder_depth": 1, "decoder_depth": 1, "num_frames": 2, "input_size": 8, "patch_size": 4}

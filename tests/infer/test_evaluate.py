@@ -18,9 +18,9 @@ from dsvideo.cli import main
 from dsvideo.data.sampling.clips import ClipSpec, view_clips
 from dsvideo.data.video import Video
 from dsvideo.errors import UserError
-from dsvideo.infer.confusion import draw_confusion
 from dsvideo.infer.evaluate import evaluate as evaluate_function
-from dsvideo.infer.pictures import save_figure
+from dsvideo.infer.output.confusion import draw_confusion
+from dsvideo.infer.output.pictures import save_figure
 from tests.weights.tiny import CLASSIFIER, make, save
 
 LAUNCH = Path(__file__).resolve().parents[2] / "launch/evaluate.py"

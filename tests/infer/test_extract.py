@@ -12,9 +12,9 @@ from dsvideo.cli import main
 from dsvideo.data.sampling.clips import ClipSpec, view_clips
 from dsvideo.data.tools.synthetic import write_motion_videos
 from dsvideo.data.video import Video
-from dsvideo.infer.jobs import CLIPS_PER_JOB
+from dsvideo.infer.sweep.jobs import CLIPS_PER_JOB
+from dsvideo.weights.files.native import read_metadata
 from dsvideo.weights.load import load_model
-from dsvideo.weights.native import read_metadata
 from tests.weights.tiny import CLASSIFIER, make, save
 
 SPEC = ClipSpec(4, 2, 32)

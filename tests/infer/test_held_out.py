@@ -17,8 +17,8 @@ from dsvideo.data.tools.synthetic import write_motion_videos
 from dsvideo.infer.held_out import find_test_set
 from dsvideo.infer.options import EvaluateOptions
 from dsvideo.runs.origins import Origins
+from dsvideo.weights.files.native import read_metadata
 from dsvideo.weights.load import open_weights
-from dsvideo.weights.native import read_metadata
 from tests.train.runs import column
 
 QUICK = {"recipe": "demo", "encoder_embed_dim": 16, "global_batch": 2, "max_steps": 1, "num_workers": 0}

@@ -15,11 +15,11 @@ from safetensors.numpy import load_file
 from dsvideo.data.sampling.clips import ClipSpec, view_clips
 from dsvideo.data.tools.synthetic import write_motion_videos
 from dsvideo.data.video import Video
-from dsvideo.infer.jobs import CLIPS_PER_JOB
+from dsvideo.infer.output.timeline import Timeline
+from dsvideo.infer.output.timeline_picture import draw_timeline
 from dsvideo.infer.predict import predict
-from dsvideo.infer.timeline import Timeline
-from dsvideo.infer.timeline_picture import draw_timeline
-from dsvideo.tasks.finetune.scores import PROBLEMS
+from dsvideo.infer.sweep.jobs import CLIPS_PER_JOB
+from dsvideo.scores import PROBLEMS
 from dsvideo.weights.load import load_model
 from tests.weights.tiny import CLASSIFIER, make, save
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from dsvideo.cli import main
 from dsvideo.infer.reconstruct import reconstruct
-from dsvideo.models.autoencoder import targets
+from dsvideo.models.heads.autoencoder import targets
 from dsvideo.tasks.pretrain.masks import tube_mask
 from tests.weights.tiny import AUTOENCODER, clips_for, make
 

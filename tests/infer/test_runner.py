@@ -4,7 +4,7 @@ import torch
 
 from dsvideo.cli import main
 from dsvideo.errors import UserError
-from dsvideo.infer.runner import Runner
+from dsvideo.infer.sweep.runner import Runner
 from tests.card import V100, on_card
 from tests.weights.tiny import CLASSIFIER, clips_for, make, save
 

@@ -7,7 +7,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.harness import activation_peak, fake_peak, noise_batch, plan_for, task_of, without_weights
-from dsvideo.plan.activations import activations
+from dsvideo.plan.cost.activations import activations
 
 MIB = 2**20
 BUDGETS = {

@@ -10,7 +10,7 @@ from torch import nn
 
 from dsvideo.errors import UserError
 from dsvideo.models import Classifier
-from dsvideo.models.block import configure_blocks
+from dsvideo.models.layers.block import configure_blocks
 from tests.weights.tiny import AUTOENCODER, CLASSIFIER, clips_for, make
 
 CLIPS = clips_for(CLASSIFIER)

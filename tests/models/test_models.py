@@ -8,11 +8,11 @@ from benchmarks.plain import plain_model, sinusoids
 from benchmarks.tiny import flat, random_data
 from dsvideo.data.sampling.sampler import Stream, random
 from dsvideo.models import build_model, parameter_shapes
-from dsvideo.models.autoencoder import targets
-from dsvideo.models.block import configure_blocks
-from dsvideo.models.linear import BlockLinear
-from dsvideo.models.norm import LayerNorm
-from dsvideo.models.positions import FixedPositions
+from dsvideo.models.heads.autoencoder import targets
+from dsvideo.models.layers.block import configure_blocks
+from dsvideo.models.layers.linear import BlockLinear
+from dsvideo.models.layers.norm import LayerNorm
+from dsvideo.models.layers.positions import FixedPositions
 from dsvideo.settings.architecture import SIZES, Architecture
 from dsvideo.tasks.pretrain.masks import tube_mask
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from dsvideo.errors import UserError
-from dsvideo.models.motion import blended, distances, moving_tokens, strongest
-from dsvideo.models.tokens import cut
+from dsvideo.models.layers.motion import blended, distances, moving_tokens, strongest
+from dsvideo.models.layers.tokens import cut
 from dsvideo.settings.architecture import Architecture
 from tests.weights.tiny import AUTOENCODER, CLASSIFIER, clips_for, make
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from dsvideo.plan.cards import CARDS, recognise
+from dsvideo.plan.hardware.cards import CARDS, recognise
 from tests.distributed.driver import mock_driver, mock_nvidia_smi
 from tests.ranks import free_port
 
@@ -82,7 +82,7 @@ def test_the_host_sets_the_pace_of_small_micro_batches(plan, stage, seconds):
 
 def test_the_visible_cards_of_this_host_are_recognised(plan, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", mock_nvidia_smi(tmp_path, V100, RTX_4090, RTX_4090))
-    monkeypatch.setattr("dsvideo.plan.machine.free_host_memory", lambda: 10**11)
+    monkeypatch.setattr("dsvideo.plan.hardware.machine.free_host_memory", lambda: 10**11)
     keys = ("gpus", "gpu", "precision", "gpu_memory")
     assert [plan()[key] for key in keys] == [3, "V100", "fp16", 16000 * 2**20]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,GPU-1")

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from dsvideo import UserError, plan_run
-from dsvideo.plan.deepspeed_file import SHIPPED, read_file
-from dsvideo.plan.deepspeed_keys import DEFAULTS, KEYS, changes_nothing, usual_name
-from dsvideo.plan.machine import Machine
+from dsvideo.plan.deepspeed.file import SHIPPED, read_file
+from dsvideo.plan.deepspeed.keys import DEFAULTS, KEYS, changes_nothing, usual_name
+from dsvideo.plan.hardware.machine import Machine
 from dsvideo.tasks import load_settings
 from dsvideo.train.forecast import make_forecast
 

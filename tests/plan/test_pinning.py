@@ -5,7 +5,7 @@ import json
 import pytest
 
 from benchmarks.harness import plan_for
-from dsvideo.plan.layout import engine_config
+from dsvideo.plan.deepspeed.layout import engine_config
 
 GB = 10**9
 

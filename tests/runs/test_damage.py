@@ -14,7 +14,7 @@ from dsvideo.runs.folder import stored_identity
 from dsvideo.runs.metrics import Metrics, changed_logs
 from dsvideo.runs.records import Damaged
 from dsvideo.train.console import Console
-from dsvideo.weights.native import write_tensors
+from dsvideo.weights.files.native import write_tensors
 from tests.runs.damage import each_flip, edit, flip
 from tests.train.runs import assert_same_run
 

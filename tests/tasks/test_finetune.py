@@ -10,9 +10,9 @@ from safetensors.torch import load_file
 from benchmarks.harness import activation_peak, noise_batch, plan_for, task_of
 from dsvideo import UserError, finetune, load_model, plan_run, read_clip
 from dsvideo.data.sampling.sampler import BalancedSampler
-from dsvideo.plan.activations import activations
+from dsvideo.plan.cost.activations import activations
 from dsvideo.tasks import load_settings
-from dsvideo.weights.native import read_metadata
+from dsvideo.weights.files.native import read_metadata
 from tests.train.runs import TINY, column, flags, metrics
 
 QUICK = TINY | {"epochs": 2}

@@ -10,7 +10,7 @@ from torch import nn
 import dsvideo
 from dsvideo.report.page import render
 from dsvideo.report.runs import read_runs
-from dsvideo.weights.native import read_metadata
+from dsvideo.weights.files.native import read_metadata
 from examples import own_task
 from examples.own_task import FocalTask
 from tests.train.runs import TINY, column, metrics, saved

@@ -6,8 +6,8 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics
 
-from dsvideo.tasks.finetune.scores import PROBLEMS, interval
-from dsvideo.tasks.finetune.scores.interval import accuracy_interval
+from dsvideo.scores import PROBLEMS, interval
+from dsvideo.scores.interval import accuracy_interval
 
 SINGLE, MULTI, NUMBERS = PROBLEMS.values()
 
@@ -87,5 +87,5 @@ def test_a_perfect_score_on_few_recordings_is_not_certain():
 
 
 def test_torch_is_not_imported():
-    code = "import sys, dsvideo.tasks.finetune.scores; sys.exit('torch' in sys.modules)"
+    code = "import sys, dsvideo.scores; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from dsvideo import finetune, load_model, pretrain, read_clip
-from dsvideo.weights.native import read_metadata
+from dsvideo.weights.files.native import read_metadata
 from tests.train.runs import TINY, column, flags
 
 QUICK = ["--global_batch", 4, "--max_steps", 2, "--num_workers", 0]

@@ -125,7 +125,7 @@ def test_the_onnx_example_agrees_with_dsvideo_and_a_wrong_export_replaces_nothin
     # This model does something else while it is traced than afterwards.
     before = file.read_bytes()
     monkeypatch.setattr(
-        "dsvideo.models.pooling.MeanPool.forward", lambda _, tokens: tokens[:, int(torch.compiler.is_compiling())]
+        "dsvideo.models.heads.pooling.MeanPool.forward", lambda _, tokens: tokens[:, int(torch.compiler.is_compiling())]
     )
     status, output = export(model, "onnx")
     assert status == 2

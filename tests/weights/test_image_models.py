@@ -12,12 +12,12 @@ from safetensors.torch import save_file
 
 from dsvideo.errors import UserError
 from dsvideo.models import build_model
-from dsvideo.models.tokens import MEAN, STD
+from dsvideo.models.layers.tokens import MEAN, STD
 from dsvideo.tasks import load_settings
 from dsvideo.train.start import open_named_weights
-from dsvideo.weights.hub import HubError
+from dsvideo.weights.files.hub import HubError
+from dsvideo.weights.fit.matching import DECODER_FIELDS
 from dsvideo.weights.load import fill, fit, load_model, match, open_weights
-from dsvideo.weights.matching import DECODER_FIELDS
 from tests.weights.tiny import randomise, save, shapes_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*It is an image model")

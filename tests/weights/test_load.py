@@ -8,9 +8,9 @@ from safetensors.torch import load_file, save_file
 
 from dsvideo.errors import UserError
 from dsvideo.settings.architecture import SIZES, Architecture
+from dsvideo.weights.files.stored import Lazy, Stored, bare
+from dsvideo.weights.fit.shapes import infer_architecture
 from dsvideo.weights.load import fill, load_model, match, open_weights
-from dsvideo.weights.shapes import infer_architecture
-from dsvideo.weights.stored import Lazy, Stored, bare
 from tests.weights.tiny import AUTOENCODER, CLASSIFIER, assert_same, clips_for, make, save, shapes_of
 
 HEADS = {"encoder_num_heads": 3, "decoder_num_heads": 2}

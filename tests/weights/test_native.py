@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from dsvideo.weights.files.native import describe, read_architecture, read_metadata
 from dsvideo.weights.load import load_model
-from dsvideo.weights.native import describe, read_architecture, read_metadata
 from tests.weights.tiny import CLASSIFIER, clips_for, make, save
 
 FORMAT_1 = Path(__file__).parents[1] / "runs" / "format_1" / "run" / "model.safetensors"

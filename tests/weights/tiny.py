@@ -6,7 +6,7 @@ import torch
 
 from dsvideo.models import build_model
 from dsvideo.settings.architecture import Architecture
-from dsvideo.weights.native import describe, write_tensors
+from dsvideo.weights.files.native import describe, write_tensors
 
 ENCODER = Architecture(24, 2, 3, num_frames=4, input_size=32, patch_size=8, sampling_rate=2)
 AUTOENCODER = replace(ENCODER, decoder_embed_dim=16, decoder_depth=2, decoder_num_heads=2)

@@ -16,10 +16,11 @@ from dsvideo.data.sampling.sampler import BalancedSampler, Order
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.segments import typical_seconds
 from dsvideo.errors import UserError, did_you_mean
-from dsvideo.models.classifier import Classifier
-from dsvideo.models.linear import Linear
-from dsvideo.models.motion import blended, distances, strongest
+from dsvideo.models.heads.classifier import Classifier
+from dsvideo.models.layers.linear import Linear
+from dsvideo.models.layers.motion import blended, distances, strongest
 from dsvideo.plan.workload import Workload
+from dsvideo.scores import PROBLEMS
 from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.fields import Options
 from dsvideo.tasks.datasets import Datasets, read_datasets
@@ -27,7 +28,6 @@ from dsvideo.tasks.finetune.heads import behaviour, check_head
 from dsvideo.tasks.finetune.labels import LABELS
 from dsvideo.tasks.finetune.recipe import FinetuneRecipe
 from dsvideo.tasks.finetune.samples import LabelledSamples
-from dsvideo.tasks.finetune.scores import PROBLEMS
 from dsvideo.tasks.finetune.workload import FinetuneWorkload
 from dsvideo.tasks.task import BestScore, Forward, Observed, Scores, Task, Validation
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dsvideo.models.motion import moving_tokens
+from dsvideo.models.layers.motion import moving_tokens
 from dsvideo.settings.architecture import Architecture, Grid
 from dsvideo.tasks.pretrain.workload import motion_counts
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dsvideo.data.sampling.loader import Batch
-from dsvideo.models.autoencoder import MaskedAutoencoder, targets
+from dsvideo.models.heads.autoencoder import MaskedAutoencoder, targets
 from dsvideo.settings.fields import Options
 from dsvideo.settings.recompute import TARGET_CLIPS
 from dsvideo.tasks.datasets import Datasets, read_datasets

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from dsvideo.errors import UserError
-from dsvideo.weights.checked import read_json
-from dsvideo.weights.stored import Normalisation, Stored
+from dsvideo.weights.files.json_file import read_json
+from dsvideo.weights.files.stored import Normalisation, Stored
 
 CONFIG = "config.json"
 PROCESSORS = ("video_preprocessor_config.json", "preprocessor_config.json")  # The first of these counts.

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dsvideo.models.tokens import MEAN, STD
+from dsvideo.models.layers.tokens import MEAN, STD
 from dsvideo.settings.architecture import Architecture
 from dsvideo.system.outputs import Outputs
+from dsvideo.weights.files.native import migrated, stream_tensors
+from dsvideo.weights.files.stored import Lazy, Stored
 from dsvideo.weights.formats.config import CONFIG, Config, read_config, read_processor, square_side
 from dsvideo.weights.formats.huggingface_names import embedding_of, with_our_names, with_their_names
-from dsvideo.weights.native import migrated, stream_tensors
-from dsvideo.weights.stored import Lazy, Stored
 
 _WEIGHTS = "model.safetensors"
 _PROCESSOR = "preprocessor_config.json"

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from dsvideo.errors import UserError
+from dsvideo.weights.files.stored import Normalisation, Stored
 from dsvideo.weights.formats.config import CONFIG, read_config, read_processor, square_side
 from dsvideo.weights.formats.huggingface_names import embedding_of, with_our_names
-from dsvideo.weights.stored import Normalisation, Stored
 
 # What these models have beyond VideoMAE: a part of their name, then what `weights/inflate.py` calls it.
 _RENAMED = (

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import torch
 
-from dsvideo.weights.stored import Lazy, Stored, bare, derived, zeros
+from dsvideo.weights.files.stored import Lazy, Stored, bare, derived, zeros
 
 EMBEDDING = "patch_embeddings.projection.weight"
 # Each pair is our name, then theirs. One of the first group applies at the start of a name, then one of the second.

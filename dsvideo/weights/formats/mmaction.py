@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dsvideo.weights.stored import Stored
+from dsvideo.weights.files.stored import Stored
 
 _RENAMED = (  # a part of their name, then ours
     ("patch_embed.projection.", "patch_embed.proj."),

@@ -10,10 +10,10 @@ import torch
 
 from dsvideo.settings.architecture import Architecture
 from dsvideo.system.outputs import Outputs
-from dsvideo.weights.checked import checked_architecture
+from dsvideo.weights.files.json_file import checked_architecture
+from dsvideo.weights.files.native import migrated, read_architecture
+from dsvideo.weights.files.stored import Lazy, Stored, is_safetensors
 from dsvideo.weights.formats import huggingface
-from dsvideo.weights.native import migrated, read_architecture
-from dsvideo.weights.stored import Lazy, Stored, is_safetensors
 
 _CHECKPOINT = "checkpoint.pth"
 

@@ -6,9 +6,9 @@ from typing import Any
 from torch import nn
 
 from dsvideo.errors import UserError
-from dsvideo.weights.checked import read_json
+from dsvideo.weights.files.json_file import read_json
+from dsvideo.weights.files.stored import Lazy, Normalisation, Stored, derived, zeros
 from dsvideo.weights.formats.config import CONFIG, READABLE, Deviation, Kind, Section
-from dsvideo.weights.stored import Lazy, Normalisation, Stored, derived, zeros
 
 # The arguments that choose a kind of layer. No others are passed on, so a config cannot make timm open a file.
 _LAYER_ARGUMENTS = ("act_layer", "norm_layer", "block_fn", "mlp_layer", "attn_layer", "pre_norm", "qk_norm")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from dsvideo.cli import main
-from dsvideo.plan.command import for_remote_shell
+from dsvideo.plan.explain.command import for_remote_shell
 from tests.distributed.cluster.hosts import PATH, outcomes, require, start_ranks
 from tests.ranks import ROOT
 from tests.train.runs import assert_same_run, flags, metrics, wait_for

@@ -1,0 +1,1 @@
+"""The tables, pictures and subtitles that the commands write."""

@@ -1,0 +1,101 @@
+"""From a model's answers to the scores, the table and the picture of an evaluation."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dsvideo.data.sources.groups import group_numbers
+from dsvideo.infer.held_out import TestSet
+from dsvideo.infer.output import tables
+from dsvideo.infer.output.pictures import save_figure
+from dsvideo.infer.sweep.sweep import Results
+from dsvideo.scores import Problem
+from dsvideo.system.outputs import Outputs
+
+# These keys are always there, and are None where the labels do not give them.
+_CONSTANT_KEYS = ("top1", "top5", "mean_class_top1", "top1_interval", "majority_top1", "balanced_accuracy", "macro_f1")
+_KEPT_MISTAKES = 12
+_KEPT_EXAMPLES = 20
+
+
+class Scored:
+    """The answers for the readable videos, set beside the labels of those that have one."""
+
+    def __init__(self, problem: Problem, test_set: TestSet, results: Results) -> None:
+        self._problem, self._test_set = problem, test_set
+        self._index = index = test_set.index
+        self._places = np.array(results.windows["place"])
+        self._answers = results.values
+        has_label = index.labelled[self._places]
+        self._labelled_places = self._places[has_label]
+        self._labelled_answers = np.array(results.values[has_label])
+        self._truth = problem.truth(index, self._labelled_places)
+
+    def summary(self) -> dict[str, Any]:
+        summary: dict[str, Any] = dict.fromkeys(_CONSTANT_KEYS)
+        summary |= {"videos": len(self._places), "labelled": len(self._truth), "per_class": [], "mistakes": []}
+        if not len(self._truth):
+            return summary
+        problem, classes = self._problem, self._index.classes
+        groups = group_numbers(self._index, self._test_set.group_by)[self._labelled_places]
+        summary |= problem.scores(self._truth, self._labelled_answers, len(classes))
+        summary |= problem.intervals(self._truth, self._labelled_answers, groups)
+        summary["groups"] = len(np.unique(groups))
+        summary["mean_class_top1"] = summary["balanced_accuracy"]  # This is its older name.
+        summary["per_class"] = problem.per_class(self._truth, self._labelled_answers, classes)
+        summary["mistakes"] = self._mistakes()
+        return summary
+
+    def examples(self) -> list[str]:
+        firsts = zip(self._places[:_KEPT_EXAMPLES], self._answers, strict=False)
+        return [
+            f"{self._index[place].path}: {self._problem.name_answer(answer, self._index.classes)}"
+            for place, answer in firsts
+        ]
+
+    def write_table(self, outputs: Outputs, path: Path, unreadable: dict[int, str]) -> None:
+        problem, index = self._problem, self._index
+        answer_headings = problem.headings(index.classes)
+        range_headings = tables.range_headings(index)
+        headings = ["path", "label", *answer_headings[:3], "error", *answer_headings[3:], *range_headings]
+        seen = self._test_set.seen[:, None].astype(int).tolist() if self._test_set.seen.any() else [[]] * len(index)
+        headings += ["trained_on"] * len(seen[0])
+        answers = dict(zip(self._places.tolist(), self._answers, strict=True))
+        truths = dict(zip(np.flatnonzero(index.labelled).tolist(), problem.truth(index, index.labelled), strict=True))
+        with tables.table(outputs, path, tables.with_unique(headings, index.other_columns, "list_")) as add_row:
+            for place, video in enumerate(index):
+                truth = truths.get(place)
+                label = None if truth is None else problem.name_truth(truth, index.classes)
+                cells = [None] * len(answer_headings)
+                if place in answers:
+                    cells = problem.cells(truth, answers[place], index.classes)
+                bounds = map(tables.range_cells(video).get, range_headings)
+                error = unreadable.get(place)
+                add_row(
+                    [video.path, label, *cells[:3], error, *cells[3:], *bounds, *seen[place], *index.other_cells(place)]
+                )
+
+    def write_confusion(self, outputs: Outputs, path: Path) -> list[str]:
+        """Returns the name of the picture, if there is one."""
+        pairs = self._problem.confusions(self._truth, self._labelled_answers)
+        if pairs is None or not len(pairs):
+            return []
+        from dsvideo.infer.output.confusion import draw_confusion  # matplotlib takes a while to import.
+
+        with outputs.open(path) as file:
+            save_figure(file, lambda: draw_confusion(pairs, self._index.classes, int(self._test_set.seen.sum())))
+        return [path.name]
+
+    def _mistakes(self) -> list[dict[str, Any]]:
+        errors = self._problem.errors(self._truth, self._labelled_answers)
+        worst = [row for row in np.argsort(-errors, kind="stable")[:_KEPT_MISTAKES] if errors[row] > 0]
+        return [
+            {
+                **asdict(self._index[self._labelled_places[row]]),
+                "label": self._problem.name_truth(self._truth[row], self._index.classes),
+                "prediction": self._problem.name_answer(self._labelled_answers[row], self._index.classes),
+            }
+            for row in worst
+        ]

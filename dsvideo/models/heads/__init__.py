@@ -1,0 +1,1 @@
+"""The whole models, each named after what follows its encoder."""

@@ -1,0 +1,71 @@
+"""The fine-tuning model."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from dsvideo.errors import UserError
+from dsvideo.models.encoder import Trunk
+from dsvideo.models.heads.pooling import make_pool
+from dsvideo.models.initial import draw
+from dsvideo.models.layers.linear import Linear
+from dsvideo.models.layers.norm import LayerNorm
+from dsvideo.settings.architecture import Architecture
+
+
+class Classifier(Trunk):
+    """Draws nothing at random: drop path and dropout come with the clips, so no split can change them."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        width = architecture.encoder_embed_dim
+        last_norm = LayerNorm(width, architecture.norm_eps)
+        self.norm = last_norm if architecture.norm_before_pooling else nn.Identity()
+        self.pool = make_pool(architecture)
+        self.fc_norm = nn.Identity() if architecture.norm_before_pooling else last_norm
+        self.head: nn.Module = Linear(width, len(architecture.classes))
+
+    def features(self, clips: Tensor, paths: Tensor | None = None, kept: Tensor | None = None) -> Tensor:
+        """One vector per clip, which is what the head reads."""
+        if kept is None:
+            kept = self.kept_tokens(clips)
+        tokens = self.norm(self.encode(clips, kept, paths))
+        return self.fc_norm(self.pool(tokens))
+
+    def forward(
+        self,
+        clips: Tensor,
+        paths: Tensor | None = None,
+        dropout: Tensor | None = None,
+        standardised: bool = False,
+        kept: Tensor | None = None,
+    ) -> Tensor:
+        """uint8 clips (clips, 3, T, H, W) -> logits, or a regression's answers in their own units.
+
+        dropout: (clips, width), factors for the features.
+        standardised: leave a regression's answers as the head gives them, which is what training compares.
+        kept: (clips, count), the numbers of the tokens to encode, in place of the model's own choice.
+        """
+        if isinstance(self.head, Linear) and not self.head.out_features:
+            raise UserError(
+                "These weights were loaded without a head, so they give no answers. Use model.features(clips), "
+                "or pass the module that they were trained with: load_model(weights, head=module)."
+            )
+        features = self.features(clips, paths, kept)
+        if dropout is not None:
+            features = features * dropout.to(features.dtype)
+        outputs = self.head(features)
+        return outputs if standardised else self.in_own_units(outputs)
+
+    def in_own_units(self, outputs: Tensor) -> Tensor:
+        """Undoes the standardisation of a regression's targets. Logits stay as they are."""
+        if not self.architecture.target_std:
+            return outputs
+        outputs = outputs.double() if self.architecture.needs_float64 else outputs.float()
+        mean, std = outputs.new_tensor(self.architecture.target_mean), outputs.new_tensor(self.architecture.target_std)
+        return outputs * std + mean
+
+    def initial_value(self, name: str, shape: Sequence[int], seed: int) -> Tensor:
+        """A parameter's value before training, in fp32. It depends on the seed and the name alone."""
+        # The original cuts these normals at +-2, which is a hundred deviations out.
+        return draw(self, name, shape, seed, matrix_std=0.02 * (0.001 if name == "head.weight" else 1))

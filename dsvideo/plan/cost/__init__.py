@@ -1,0 +1,1 @@
+"""The bytes and the seconds of a workload in a layout."""

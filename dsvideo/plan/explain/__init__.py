@@ -1,0 +1,1 @@
+"""A plan in words, with what to do about it."""

@@ -1,0 +1,1 @@
+"""The cards and hosts to plan for."""

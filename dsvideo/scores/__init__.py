@@ -1,0 +1,22 @@
+"""What a fine-tuned model's logits mean for each problem type, and how good they are. Imports no torch.
+
+    problem = PROBLEMS[architecture.problem_type]
+    answers = problem.condense(problem.outputs(logits))
+    scores = problem.scores(truth, answers, len(classes))
+
+Every score comes with its baseline, which is what a model that ignores the video would get. scikit-learn and SciPy
+are imported where they are used, because they take a second to load.
+"""
+
+from dsvideo.scores.multi_label import MultiLabel
+from dsvideo.scores.problem import Problem, Score, Scores, rounded
+from dsvideo.scores.regression import Regression
+from dsvideo.scores.single_label import SingleLabel
+
+__all__ = ["PROBLEMS", "Problem", "Score", "Scores", "rounded"]
+
+PROBLEMS: dict[str, Problem] = {
+    "single_label_classification": SingleLabel(),
+    "multi_label_classification": MultiLabel(),
+    "regression": Regression(),
+}

@@ -1,0 +1,1 @@
+"""Finding a file of weights, and reading or writing its tensors."""

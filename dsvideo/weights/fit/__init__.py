@@ -1,0 +1,1 @@
+"""Working out the model of stored tensors, and fitting them to another."""
