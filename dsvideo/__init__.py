@@ -38,7 +38,8 @@ _OnUpdate = Callable[[dict[str, Any]], object]
 def pretrain(recipe: _Path | None = None, *, on_update: _OnUpdate | None = None, **settings: Any) -> Path:
     """`dsvideo pretrain`, on the ranks that started this script. Returns the run folder.
 
-    `on_update` is called on rank 0 after each update, with its line of `metrics.jsonl`.
+    `on_update` is called on rank 0 after each update, with its line of `metrics.jsonl`. To end the run there,
+    it raises `StopIteration`.
     """
     return _train("pretrain", recipe, settings, None, on_update)
 
@@ -46,18 +47,18 @@ def pretrain(recipe: _Path | None = None, *, on_update: _OnUpdate | None = None,
 def finetune(
     recipe: _Path | None = None,
     *,
-    task: "type[ClassificationTask] | None" = None,
+    task: "ClassificationTask | type[ClassificationTask] | None" = None,
     on_update: _OnUpdate | None = None,
     **settings: Any,
 ) -> Path:
-    """`dsvideo finetune`, as `pretrain` above. `task` is a subclass of `ClassificationTask` to train with."""
-    return _train("finetune", recipe, settings, task and _checked(task), on_update)
+    """`dsvideo finetune`, as `pretrain` above. `task` is a subclass of `ClassificationTask`, or an instance of one."""
+    return _train("finetune", recipe, settings, None if task is None else _checked(task), on_update)
 
 
 def plan_run(
     recipe: _Path | None = None,
     *,
-    task: "str | type[ClassificationTask]" = "pretrain",
+    task: "str | ClassificationTask | type[ClassificationTask]" = "pretrain",
     videos: int | None = None,
     gpu: str | None = None,
     **settings: Any,
@@ -107,9 +108,8 @@ def read_clip(video: _Path, model: "Model | None" = None) -> "Tensor":
 
     from dsvideo.data.sampling.clips import ClipSpec, view_clips
     from dsvideo.data.video import Video
-    from dsvideo.settings.architecture import Architecture
 
-    spec = ClipSpec.of(Architecture if model is None else model.architecture)
+    spec = ClipSpec.of({} if model is None else model.architecture.clip.settings)
     return torch.from_numpy(view_clips(Video(os.fspath(video)), spec)[0].copy())
 
 
@@ -122,11 +122,13 @@ def __getattr__(name: str) -> Any:
     return ClassificationTask
 
 
-def _checked(task: Any) -> "type[ClassificationTask]":
+def _checked(task: Any) -> "ClassificationTask":
     from dsvideo.tasks.finetune.task import ClassificationTask
 
-    if not (isinstance(task, type) and issubclass(task, ClassificationTask)):
-        raise UserError(f"task is {task!r}. Give a subclass of dsvideo.ClassificationTask, without calling it.")
+    if isinstance(task, type) and issubclass(task, ClassificationTask):
+        return task()
+    if not isinstance(task, ClassificationTask):
+        raise UserError(f"task is {task!r}. Give a subclass of dsvideo.ClassificationTask, or an instance of one.")
     return task
 
 
@@ -134,7 +136,7 @@ def _train(
     name: str,
     recipe: _Path | None,
     flags: dict[str, Any],
-    own_task: "type[ClassificationTask] | None",
+    own_task: "ClassificationTask | None",
     on_update: _OnUpdate | None,
 ) -> Path:
     from dsvideo.tasks import training_settings

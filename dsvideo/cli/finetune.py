@@ -9,8 +9,8 @@ from dsvideo.cli.training import compare_with_original, note, training_parser
 from dsvideo.distributed.launchers import Launcher, once_per_host
 from dsvideo.errors import UserError
 from dsvideo.infer.options import EvaluateOptions
-from dsvideo.runs import names
 from dsvideo.settings.load import Settings
+from dsvideo.system import run_files as names
 from dsvideo.tasks import training_settings
 
 # The original's names of data sets, and the nearest recipe.

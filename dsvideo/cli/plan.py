@@ -9,7 +9,7 @@ from dsvideo.errors import UserError
 from dsvideo.plan.explain.forecast import Forecast
 from dsvideo.plan.hardware.machine import Machine, survey
 from dsvideo.settings.fields import Options
-from dsvideo.tasks import RECIPES, load_settings, make_task
+from dsvideo.tasks import RECIPES, load_settings, task_type
 from dsvideo.train.forecast import make_forecast
 
 # Where two tasks have a setting of the same name, the first task's help is shown.
@@ -66,6 +66,6 @@ def _timed(forecast: Forecast) -> tuple[Forecast, str]:
 
     plan = forecast.plan
     device = find_device(Place(), cpu_will_do=True)
-    flops = measure_flops(make_task(plan.recipe, plan.architecture), plan, device)
+    flops = measure_flops(task_type(plan.recipe.task)().bind(plan.workload), plan, device)
     timed_plan = replace(plan, machine=replace(plan.machine, peak=flops, efficiency=1.0))
     return replace(forecast, plan=timed_plan), "GPU" if device.type == "cuda" else "CPU"

@@ -14,9 +14,9 @@ from typing import Any, Protocol
 from dsvideo.engine.engine import MONITORS
 from dsvideo.errors import UserError
 from dsvideo.plan.deepspeed.file import DeepSpeedFile
-from dsvideo.runs import names
 from dsvideo.settings.fields import Options
 from dsvideo.settings.units import shortened
+from dsvideo.system import run_files as names
 
 CLOSING_SECONDS = 20.0  # Launchers kill their ranks 30 seconds after a signal.
 _MAX_BACKLOG = 10_000  # updates

@@ -16,14 +16,13 @@ from torch import Tensor
 from dsvideo.distributed.world import World
 from dsvideo.engine.adamw8bit import AdamW8bit
 from dsvideo.engine.packed import Packed
+from dsvideo.runs.checkpoints import MOMENTS, PARAMETERS
 
-WEIGHTS = "model"
-MOMENTS = ("exp_avg", "exp_avg_sq")
 _SCALER = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
 
 
 class State:
-    """All that an engine has learnt. A `kind` is `WEIGHTS` or one of `MOMENTS`.
+    """All that an engine has learnt. A `kind` is `PARAMETERS` or one of `MOMENTS`.
 
     `scale_power` gives the loss scale that suits this split of the batch, as a power of two.
     """
@@ -44,23 +43,12 @@ class State:
         # Adam would make its state at its first step, which is too late to load one.
         self._adam = engine.basic_optimizer.state
         self._moments = [_start_moments(engine.basic_optimizer, flat) for flat in self._flats]
-        # Frozen parameters have no fp32 master copy, so rank 0 keeps one to save.
-        frozen = [name for name, parameter in self._parameters.items() if not parameter.requires_grad]
-        self._frozen = {name: torch.empty(shapes[name]) for name in frozen if world.rank == 0}
-
-    def shapes(self, kind: str) -> dict[str, tuple[int, ...]]:
-        """The shape of each tensor of this kind. Frozen parameters have no moments."""
-        if kind == WEIGHTS:
-            return dict(self._shapes)
-        return {name: shape for name, shape in self._shapes.items() if self._parameters[name].requires_grad}
+        self.shapes = {name: shape for name, shape in shapes.items() if self._parameters[name].requires_grad}
 
     @torch.no_grad()
     def tensors(self, kind: str) -> Iterator[Tensor]:
-        """Every rank must run through them all, but only rank 0 gets the true values."""
-        for name, shape in self.shapes(kind).items():
-            if not self._parameters[name].requires_grad:
-                yield self._frozen.get(name, torch.empty(0))
-                continue
+        """Every rank must run through them all, but only rank 0 gets the true values. None is frozen."""
+        for name, shape in self.shapes.items():
             whole = torch.zeros(math.prod(shape), device=self._world.device)
             start, shard = self._shard(name, kind)
             whole[start : start + len(shard)] = shard.float()
@@ -73,16 +61,14 @@ class State:
         if kind in MOMENTS:
             for moments in self._moments:
                 moments[kind].zero_()  # In 8 bits, an old value could raise the floor under its new neighbours.
-        for name, shape in self.shapes(kind).items():
+        for name, shape in (self.shapes if kind in MOMENTS else self._shapes).items():
             whole = torch.empty(math.prod(shape), device=self._world.device)
             if self._world.rank == 0:
                 whole.copy_(read(name).flatten())
-                if name in self._frozen:
-                    self._frozen[name].copy_(whole.view(shape))
             dist.broadcast(whole, src=0)
             start, shard = self._shard(name, kind)
             shard.copy_(whole[start : start + len(shard)])
-        if kind == WEIGHTS:
+        if kind == PARAMETERS:
             self._copy_master_weights_to_model()
 
     def scalars(self) -> dict[str, Any]:
@@ -136,7 +122,7 @@ class State:
                 return 0, torch.empty(0)
             start, length = mapping.lp_fragment_address.start, mapping.lp_fragment_address.numel
             number, offset = mapping.param_group_index, mapping.hp_fragment_address.start
-        values = self._flats[number].data if kind == WEIGHTS else self._moments[number][kind]
+        values = self._flats[number].data if kind == PARAMETERS else self._moments[number][kind]
         return start, values[offset : offset + length]
 
 

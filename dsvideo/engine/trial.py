@@ -100,7 +100,7 @@ def stand_in(task: Task, plan: Plan, device: torch.device) -> nn.Module:
 
 
 def black_batch(task: Task, shape: Shape, clips: int, device: torch.device) -> Batch:
-    black = task.black_samples().sample(Slice(0, 1, range(0), shape.frames, shape.side), 0, {})
+    black = task.black_samples().sample(Slice(0, 1, range(0), shape.frames, shape.size), 0, {})
     return {key: value.to(device) for key, value in collate([black] * clips).items()}
 
 

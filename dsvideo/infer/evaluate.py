@@ -18,8 +18,8 @@ from dsvideo.infer.sweep import clips
 from dsvideo.infer.sweep.jobs import Job, take_views
 from dsvideo.infer.sweep.sweep import Sweep
 from dsvideo.infer.trained import open_with_head
-from dsvideo.runs import names
-from dsvideo.scores import PROBLEMS, Problem
+from dsvideo.scores import Problem, problem_of
+from dsvideo.system import run_files as names
 from dsvideo.system.printing import escaping_output, say
 from dsvideo.weights.load import fill
 
@@ -56,9 +56,9 @@ def evaluate(head: nn.Module | None = None, **flags: Any) -> Evaluation:
         sweep.check_same_inputs(weights.fingerprint)
         if world.rank == 0:
             say("\n".join([matched.summary, *index.notes, _describe_videos(index)]))
-            say(f"Views: {segments} clips x {crops} crops of {clips.describe(spec)}, in {runner.precision}.")
+            say(f"Views: {segments} clips x {crops} crops of {spec}, in {runner.precision}.")
 
-        problem = PROBLEMS[architecture.problem_type]
+        problem = problem_of(architecture.head)
         jobs = [Job(place, take_views, (segments, crops)) for place in range(len(index))]
         results = sweep.run(runner, model, jobs, lambda logits: _answers(problem, logits), folder)
 
@@ -70,7 +70,7 @@ def evaluate(head: nn.Module | None = None, **flags: Any) -> Evaluation:
                 "caveats": test_set.caveats,
                 "unreadable": len(sweep.unreadable),
                 "problems": sweep.problems,
-                "problem_type": architecture.problem_type,
+                "problem_type": architecture.settings["problem_type"],
                 "test_num_segment": segments,
                 "test_num_crop": crops,
                 "precision": runner.precision,

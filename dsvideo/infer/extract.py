@@ -1,7 +1,7 @@
 """A feature vector for each video, or for each window of each video, on any number of ranks."""
 
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from dsvideo.infer.output import tables
 from dsvideo.infer.sweep import clips
 from dsvideo.infer.sweep.jobs import Job, take_views, window_jobs
 from dsvideo.infer.sweep.sweep import Sweep
-from dsvideo.scores import PROBLEMS, Problem
+from dsvideo.scores import Problem, problem_of
 from dsvideo.system.outputs import Outputs
 from dsvideo.system.printing import escaping_output, say
 from dsvideo.weights.files.native import stream_tensors
@@ -26,7 +26,6 @@ TABLE = "features.csv"
 VECTORS = "features.safetensors"
 
 _HEADINGS = ("row", "path", "label", "start_frame")
-_NO_DECODER = {"decoder_embed_dim": 0, "decoder_depth": 0, "decoder_num_heads": 0}
 
 
 @dataclass(frozen=True)
@@ -45,12 +44,12 @@ def extract(**flags: Any) -> Extraction:
     with join(cpu_will_do=True) as world, ExitStack() as stack:
         with world.together():
             weights = open_weights(options.weights, options.stated)
-            model, matched = fit(weights, head=None, **(options.stated | _NO_DECODER))
+            model, matched = fit(weights, None, True, **options.stated)
             spec = clips.clip_spec(model.architecture, options.short_side_size, options.decoder)
             if options.windows:
-                spec = replace(spec, sampling="dense")
+                spec = spec.but(sampling="dense")
             clips.check_views(spec, *views)
-            problem = PROBLEMS[model.architecture.problem_type]
+            problem = problem_of(model.architecture.head)
             reading = options.reading(problem.label_kind)
             index = read_index(options.data_path, reading)
             files = [folder / TABLE, folder / VECTORS] if world.rank == 0 else []
@@ -59,7 +58,7 @@ def extract(**flags: Any) -> Extraction:
             runner = sweep.runner(fill(model, matched))
         sweep.check_same_inputs(weights.fingerprint)
         if world.rank == 0:
-            videos = f"Videos: {len(index):,}, in clips of {clips.describe(spec)}."
+            videos = f"Videos: {len(index):,}, in clips of {spec}."
             say("\n".join([matched.summary, *index.notes, videos]))
 
         if options.windows:

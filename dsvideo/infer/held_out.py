@@ -16,10 +16,10 @@ from dsvideo.data.sources.segments import cut_into_segments
 from dsvideo.data.sources.splits import Holdout, read_splits
 from dsvideo.errors import UserError
 from dsvideo.infer.options import EvaluateOptions
-from dsvideo.runs import names
 from dsvideo.runs.origins import Origins
 from dsvideo.settings.reading import Reading, ReadingFlags
 from dsvideo.settings.rows import GIVEN_IN_PYTHON
+from dsvideo.system import run_files as names
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _held_out(options: EvaluateOptions, origins: Origins) -> VideoIndex | None:
         return _in_segments(origins.splits.val, origins)
     if path.is_file() and not (options.label_column or options.data_root):
         with suppress(UserError):
-            index = read_index([path], _reading(options, origins), classes=origins.weights.trained.classes)
+            index = read_index([path], _reading(options, origins), classes=origins.weights.architecture.classes)
             if (index.stretches["key"] != UNREADABLE).any():
                 index.notes = [_note_on_edits(path, [config.located(source) for source in config.data_path])]
                 return index
@@ -130,10 +130,12 @@ def _reading(options: EvaluateOptions, origins: Origins) -> Reading:
 
 def _choose(sources: list[Any], reading: Reading, options: EvaluateOptions, origins: Origins) -> VideoIndex:
     """The test split of `sources`, or else their validation split, or else all."""
-    classes, knows_training = origins.weights.trained.classes, origins.provenance.labelled
+    classes, knows_training = origins.weights.architecture.classes, origins.provenance.labelled
     if _asks_for_a_split(options, origins) and not knows_training:
         # Without a record, the flags that training had are the only way to its held-out videos.
-        holdout = Holdout((), options.val_share, options.fold, options.group_by, by_content=not origins.weights.is_ours)
+        holdout = Holdout(
+            (), options.val_share, options.fold, options.group_by, by_content=not origins.weights.stored.architecture
+        )
         held_out = read_splits(sources, reading, holdout, classes=classes).val
         assert held_out is not None
         return held_out

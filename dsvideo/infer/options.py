@@ -6,10 +6,23 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from dsvideo.errors import UserError
-from dsvideo.settings.fields import Decoder, FrameRate, Precision, TokenShare, Workers
+from dsvideo.settings.fields import Decoder, Precision, Workers
 from dsvideo.settings.reading import ReadingFlags
 from dsvideo.settings.rows import Sources
-from dsvideo.settings.values import Count, OutputPath, Seconds, Section, Share, Side, Whole, Width, setting
+from dsvideo.settings.values import (
+    Count,
+    FrameRate,
+    OutputPath,
+    PictureSize,
+    Seconds,
+    Section,
+    Share,
+    Side,
+    TokenShare,
+    Whole,
+    Width,
+    setting,
+)
 
 Clips = Annotated[Count, Field(le=200)]
 Crops = Annotated[Count, Field(le=50)]
@@ -22,7 +35,7 @@ class WeightsOptions(Section):
     encoder_num_heads: Width | None = setting(None, "for a width that is not a published one")
     decoder_num_heads: Width | None = setting(None, "likewise")
     num_frames: Width | None = setting(None, "frames in a clip, in place of the weights'")
-    input_size: Side | None = setting(None, "pixels along a clip's side")
+    input_size: PictureSize | None = setting(None, "a clip's pixels, such as 224 or 160x208")
     sampling_rate: Count | None = setting(None, "stride between a clip's frames")
     sampling: Literal["dense", "segments"] | None = setting(None, "dense or segments")
     fps: FrameRate | None = setting(None, "the frame rate that the stride counts in")

@@ -4,7 +4,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from dsvideo.infer.sweep.jobs import Extent, Job, take_views, window_jobs
 from dsvideo.infer.sweep.sweep import Results, Sweep
 from dsvideo.infer.trained import open_with_head
 from dsvideo.runs.origins import Origins
-from dsvideo.scores import PROBLEMS, Problem
+from dsvideo.scores import Problem, problem_of
 from dsvideo.system.printing import escaping_output, say
 from dsvideo.weights.load import fill
 
@@ -45,8 +45,8 @@ def predict(head: nn.Module | None = None, **flags: Any) -> Prediction:
             origins, model, matched = open_with_head(options, head)
             weights = origins.weights
             spec = clips.clip_spec(model.architecture, options.short_side_size, options.decoder)
-            spec = replace(spec, window_seconds=_window_seconds(spec, options, origins))
-            problem = PROBLEMS[model.architecture.problem_type]
+            spec = spec.but(window_seconds=_window_seconds(spec, options, origins))
+            problem = problem_of(model.architecture.head)
             index = join_overlaps(read_index(options.data_path, options.reading(problem.label_kind)))
             sweep = stack.enter_context(Sweep(world, options, index, spec))
             runner = sweep.runner(fill(model, matched))
@@ -113,7 +113,7 @@ def _jobs(extents: Mapping[int, Extent], spec: ClipSpec) -> Iterator[Job]:
 
 def _describe(extents: Mapping[int, Extent], spec: ClipSpec, precision: str) -> Iterator[str]:
     footage = sum(extent.end_time - extent.start_time for extent in extents.values())
-    yield f"Videos: {len(extents):,}, {footage:,.1f} s in all, in clips of {clips.describe(spec)}, in {precision}."
+    yield f"Videos: {len(extents):,}, {footage:,.1f} s in all, in clips of {spec}, in {precision}."
     if spec.window_seconds:
         yield f"A window lasts {spec.window_seconds:g} s."
 

@@ -13,10 +13,9 @@ from dsvideo.errors import UserError
 from dsvideo.infer.options import ReconstructOptions
 from dsvideo.infer.output import filmstrip, tables
 from dsvideo.infer.sweep.clips import clip_spec
-from dsvideo.models import MaskedAutoencoder
-from dsvideo.models.heads.autoencoder import targets
+from dsvideo.models.heads.autoencoder import MaskedAutoencoder, targets
 from dsvideo.models.layers.tokens import cut
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture
 from dsvideo.system.printing import say
 from dsvideo.tasks.pretrain.masks import motion_mask, place_on_motion, tube_mask
 from dsvideo.weights.load import fill, fit, open_weights
@@ -47,7 +46,7 @@ def draw_reconstruction(**flags: Any) -> tuple[Reconstruction, str]:
     weights = open_weights(options.weights, options.stated)
     with tables.claim("reconstruct", [options.output], index, weights.path, "--output") as outputs:
         model, matched = fit(weights, **options.stated)
-        if not isinstance(model, MaskedAutoencoder) or not model.architecture.decoder_depth:
+        if not isinstance(model, MaskedAutoencoder):
             raise UserError(f"{options.weights} has no decoder. Give the weights of a pretraining run.")
         (clip,) = view_clips(video, clip_spec(model.architecture))
         fill(model, matched)
@@ -68,16 +67,16 @@ def reconstruct(
     clips = torch.from_numpy(np.ascontiguousarray(clip))[None]
     visible, hidden = _mask(clips, shape, mask_type, mask_ratio, seed)
     prediction = rearrange(model.predict(clips, visible, hidden), "1 n (p c) -> n c p", c=3)
-    target = targets(clips, hidden, shape)[0]
+    target = targets(clips, hidden, shape.encoder)[0]
 
-    original = cut(clips, shape)[0].float()
+    original = cut(clips, shape.encoder)[0].float()
     masked = original // 4  # Tokens that are neither visible nor hidden stay dark.
     masked[visible[0]] = original[visible[0]]
     masked[hidden[0]] = _GREY
     patches = original[hidden[0]]
     reconstructed = masked.clone()
     reconstructed[hidden[0]] = prediction * patches.std(dim=-1, keepdim=True) + patches.mean(-1, keepdim=True)
-    sizes = {"y": shape.grid[1], "x": shape.grid[2], "dy": shape.patch_size, "dx": shape.patch_size}
+    sizes = {"y": shape.grid[1], "x": shape.grid[2], "dy": shape.encoder.patch_size, "dx": shape.encoder.patch_size}
     pattern = "(t y x) c (dt dy dx) -> (t dt) (y dy) (x dx) c"
     frames = {
         name: rearrange(tokens.round().clamp(0, 255).byte().numpy(), pattern, **sizes)
@@ -95,4 +94,4 @@ def _mask(clips: Tensor, shape: Architecture, mask_type: str, mask_ratio: float,
         places = shape.grid[1] * shape.grid[2]
         raise UserError(f"--mask_ratio {mask_ratio} hides none or all of {places} patches. Try 0.5.")
     visible, hidden = torch.from_numpy(mask.visible)[None], torch.from_numpy(mask.scored)[None]
-    return place_on_motion(clips, shape, visible, hidden) if mask_type == "motion" else [visible, hidden]
+    return place_on_motion(clips, shape.encoder, visible, hidden) if mask_type == "motion" else [visible, hidden]

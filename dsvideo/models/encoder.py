@@ -1,38 +1,58 @@
-"""The trunk that the autoencoder and the classifier share."""
+"""What every model is, and the encoder that they all share."""
 
 import math
+from collections.abc import Sequence
+from pkgutil import resolve_name
 
 import torch
 from torch import Tensor, nn
 
+from dsvideo.models.initial import draw
 from dsvideo.models.layers.block import stack_of_blocks
 from dsvideo.models.layers.motion import distances, strongest
-from dsvideo.models.layers.positions import make_positions
+from dsvideo.models.layers.norm import LayerNorm
 from dsvideo.models.layers.tokens import PatchEmbed, check_clips
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture
 
 
-class Trunk(nn.Module):
+class Model(nn.Module):
+    """It takes uint8 clips, (clips, 3, T, H, W), and draws nothing at random."""
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
-        width = architecture.encoder_embed_dim
-        self.patch_embed = PatchEmbed(architecture)
-        self.positions = make_positions(architecture, width)
-        self.blocks = stack_of_blocks(architecture, width, architecture.encoder_depth, architecture.encoder_num_heads)
+
+    def features(self, clips: Tensor) -> Tensor:
+        """One vector for each clip."""
+        raise NotImplementedError
+
+    def initial_value(self, name: str, shape: Sequence[int], seed: int) -> Tensor:
+        """A parameter's value before training, in fp32. It depends on the seed and the name alone."""
+        return draw(self, name, shape, seed, matrix_std=None)
+
+
+class Trunk(Model):
+    """The encoder up to its last norm."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        encoder = architecture.encoder
+        self.patch_embed = PatchEmbed(encoder)
+        self.positions = resolve_name(encoder.positions_module)(architecture, encoder.width)
+        self.blocks = stack_of_blocks(encoder, encoder.width, encoder.depth, encoder.heads)
 
     def kept_tokens(self, clips: Tensor) -> Tensor | None:
         """The numbers of the tokens that `keep_tokens` leaves of each clip, or None if it leaves all."""
-        architecture = self.architecture
-        if architecture.keep_tokens == 1:
+        encoder = self.architecture.encoder
+        if encoder.keep_tokens == 1:
             return None
         if not self.training:
             check_clips(clips)
-        distance = distances(clips, architecture)
-        return strongest(distance, architecture, architecture.kept(math.prod(distance.shape[1:])))
+        distance = distances(clips, encoder)
+        return strongest(distance, encoder, encoder.kept(math.prod(distance.shape[1:])))
 
     def encode(self, clips: Tensor, visible: Tensor | None = None, paths: Tensor | None = None) -> Tensor:
-        """clips: (clips, 3, T, H, W) from 0 to 255. paths: (clips, blocks, 2), the drop-path factors."""
+        """visible: (clips, count), the numbers of the tokens to encode. paths: (clips, blocks, 2), for drop path."""
         x = self.patch_embed(clips, visible)
         table = self.positions(clips, x)
         x = x + (table if visible is None else table[visible])
@@ -42,6 +62,21 @@ class Trunk(nn.Module):
                 x.requires_grad_()
             x = block(x, None if paths is None else paths[:, number].to(x.dtype))
         return x
+
+
+class TokenEncoder(Trunk):
+    """The whole encoder. It gives (clips, tokens, width)."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        encoder = architecture.encoder
+        self.norm = LayerNorm(encoder.width, encoder.norm_eps) if encoder.encoder_norm else nn.Identity()
+
+    def forward(self, clips: Tensor, visible: Tensor | None = None, paths: Tensor | None = None) -> Tensor:
+        return self.norm(self.encode(clips, self.kept_tokens(clips) if visible is None else visible, paths))
+
+    def features(self, clips: Tensor) -> Tensor:
+        return self(clips).mean(dim=1)
 
 
 def _is_being_trained(block: nn.Module) -> bool:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from dsvideo.models.heads.pooling import AttentivePool
 from dsvideo.models.layers.linear import Linear
 from dsvideo.models.layers.positions import LearntPositions, sinusoids
 from dsvideo.models.layers.tokens import Projection
@@ -28,7 +27,7 @@ def draw(model: nn.Module, name: str, shape: Sequence[int], seed: int, matrix_st
         return value.uniform_(-bound, bound, generator=generator)
     if name == "mask_token":
         return nn.init.trunc_normal_(value, std=0.02, a=-0.02, b=0.02, generator=generator)
-    if "bias" in role or isinstance(layer, AttentivePool):
+    if "bias" in role or getattr(layer, "starts_at_zero", False):
         return value.zero_()
     if isinstance(layer, LearntPositions):
         # Only a new decoder on an image model's encoder has these to make. It starts from the published table.

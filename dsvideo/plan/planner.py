@@ -7,16 +7,16 @@ from functools import cached_property
 from math import ceil
 
 from dsvideo.errors import UserError
+from dsvideo.parts import Architecture
 from dsvideo.plan.batch import Split
 from dsvideo.plan.cost.memory import Memory, estimate
 from dsvideo.plan.cost.speed import update_seconds
 from dsvideo.plan.deepspeed.conflicts import check_against
 from dsvideo.plan.deepspeed.file import DeepSpeedFile, read_file
-from dsvideo.plan.deepspeed.layout import Layout, resolve
+from dsvideo.plan.deepspeed.layout import Layout, make_layout
 from dsvideo.plan.hardware.machine import Machine
 from dsvideo.plan.schedule import Schedule, Shape
 from dsvideo.plan.workload import Workload
-from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.fields import Fit, Recipe
 from dsvideo.settings.recompute import Recompute, chunk_clips
 
@@ -99,7 +99,7 @@ def _candidates(full: Workload, fit: Fit, machine: Machine, schedule: Schedule) 
     choices: list[Recompute] = ["none", "light", *(blocks * n // 4 for n in (1, 2, 3)), "all"]
     for file in _files(fit, machine):
         check_against(file, full.recipe, machine.gpus)
-        layout = resolve(file, full.architecture, machine, fit.precision)
+        layout = make_layout(file, full, machine, fit.precision)
         if layout.precision == "bf16" and not machine.bf16 and machine.fallback == "fp16":
             raise UserError('This GPU has no bf16. Use --precision fp16, or "auto" in the DeepSpeed file.')
         stated = fit.batch_size or file.number("train_micro_batch_size_per_gpu", least=1)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dsvideo.settings.fields import Recipe
+from dsvideo.settings.values import Size
 
 
 @dataclass(frozen=True)
 class Shape:
     frames: int
-    side: int
+    size: Size
     batches: int = 1  # the update holds this many of the recipe's global batches
     rate: int = 1  # and its rate is multiplied by this
 
@@ -27,7 +28,7 @@ class Update:
 
 
 @dataclass(frozen=True)
-class Stage:
+class Phase:
     """`shapes` in turn, `rounds` times."""
 
     shapes: tuple[Shape, ...]
@@ -41,35 +42,35 @@ class Stage:
 class Schedule:
     """Time is counted in global batches drawn, which without multigrid is the number of updates."""
 
-    def __init__(self, recipe: Recipe, videos: int, stages: Sequence[Stage] | None = None) -> None:
-        """Without `stages`, every update of the recipe's epochs has the full shape."""
+    def __init__(self, recipe: Recipe, videos: int, phases: Sequence[Phase] | None = None) -> None:
+        """Without `phases`, every update of the recipe's epochs has the full shape."""
         self._batch = recipe.global_batch
         self.per_epoch = updates_per_epoch(recipe, videos)
         self.peak = recipe.lr * recipe.global_batch / 256
         self._floor = recipe.min_lr * recipe.global_batch / 256
         self.warmup = recipe.warmup_steps if recipe.warmup_steps >= 0 else recipe.warmup_epochs * self.per_epoch
         self.full = Shape(recipe.num_frames, recipe.input_size)
-        self._stages = stages or [Stage((self.full,), recipe.epochs * self.per_epoch)]
-        self.batches = sum(stage.batches for stage in self._stages)
+        self._phases = phases or [Phase((self.full,), recipe.epochs * self.per_epoch)]
+        self.batches = sum(phase.batches for phase in self._phases)
 
     def __len__(self) -> int:
-        return sum(stage.rounds * len(stage.shapes) for stage in self._stages)
+        return sum(phase.rounds * len(phase.shapes) for phase in self._phases)
 
     def shapes(self) -> dict[Shape, int]:
         """How many updates each shape gets."""
         counts: dict[Shape, int] = {}
-        for stage in self._stages:
-            for shape in stage.shapes:
-                counts[shape] = counts.get(shape, 0) + stage.rounds
+        for phase in self._phases:
+            for shape in phase.shapes:
+                counts[shape] = counts.get(shape, 0) + phase.rounds
         return counts
 
     def update(self, step: int) -> Update:
         left, drawn = step - 1, 0
-        for stage in self._stages:
-            rounds, turn = divmod(left, len(stage.shapes))
-            if rounds < stage.rounds:
-                drawn += Stage(stage.shapes, rounds).batches + Stage(stage.shapes[:turn], 1).batches
-                shape = stage.shapes[turn]
+        for phase in self._phases:
+            rounds, turn = divmod(left, len(phase.shapes))
+            if rounds < phase.rounds:
+                drawn += Phase(phase.shapes, rounds).batches + Phase(phase.shapes[:turn], 1).batches
+                shape = phase.shapes[turn]
                 return Update(
                     step=step,
                     shape=shape,
@@ -79,8 +80,8 @@ class Schedule:
                     epoch=drawn // self.per_epoch,
                     epochs_done=(drawn + shape.batches) // self.per_epoch,
                 )
-            left -= stage.rounds * len(stage.shapes)
-            drawn += stage.batches
+            left -= phase.rounds * len(phase.shapes)
+            drawn += phase.batches
         raise IndexError(step)
 
     def _rate(self, drawn: int) -> float:

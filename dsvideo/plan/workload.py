@@ -1,79 +1,62 @@
-"""What one clip puts through the model: tokens per block, and the operations that they cost."""
+"""A task as the planner sees it: its model, and the stages that one clip goes through."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
+from dsvideo.parts import Architecture, Encoder, Feed, Grid, Head, Stage
+from dsvideo.parts.stages import BlockStage
 from dsvideo.plan.schedule import Schedule, Shape
-from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.fields import Recipe
 from dsvideo.settings.recompute import Recompute
 
 R = TypeVar("R", bound=Recipe)
 
 
-class TokenCounts(NamedTuple):
-    visible: int  # go through the encoder
-    scored: int = 0  # go through the decoder, and count in the loss
-    unscored: int = 0  # go through the decoder only
-
-
-@dataclass(frozen=True)
-class BlockLoad:
-    width: int
-    hidden: int
-    heads: int
-    tokens: int  # that go in
-    queries: int  # that come out
-
-    @property
-    def flops(self) -> int:
-        """Of one forward pass, with a multiply-add as two."""
-        per_query = self.width + 2 * self.hidden + 2 * self.tokens
-        return 2 * self.width * (3 * self.tokens * self.width + self.queries * per_query)
-
-
 @dataclass(frozen=True)
 class Workload(ABC, Generic[R]):
-    """All that the planner knows of a task. Each task has a subclass."""
+    """Each task has a subclass."""
 
     recipe: R
     architecture: Architecture
     shape: Shape
-    extra_parameters: int = 0  # what a user's own head has beyond the architecture's
 
+    head: ClassVar[type[Head]]  # the kind of head that the task's weights have
     # Flags that a run of this task usually needs beside its data, with a word that stands for each value.
     usual_flags: ClassVar[dict[str, str]] = {}
 
     @classmethod
-    def of(cls, recipe: R, architecture: Architecture) -> Self:
-        return cls(recipe, architecture, Shape(recipe.num_frames, recipe.input_size))
+    def of(cls, recipe: R, start: Architecture | None = None, **fitted: Any) -> Self:
+        """`start` is the model that training starts from, and `fitted` are the settings that follow from the data."""
+        settings = recipe.shape | fitted
+        if start:
+            settings |= {name: getattr(start.encoder, name) for name in start.encoder.inherited}
+            if type(start.head) is not cls.head:
+                settings["encoder_norm"] = True  # Only a trained head can depend on its absence.
+        architecture = Architecture.of(settings, cls.head, type(start.encoder) if start else Encoder)
+        load = cls(recipe, architecture, Shape(recipe.num_frames, recipe.input_size))
+        load.check()
+        return load
 
     @classmethod
-    @abstractmethod
-    def assumed(cls, recipe: R, classes: int) -> Self:
-        """For a forecast, where no more is known of the data than the number of its classes."""
+    def assumed(cls, recipe: R, classes: int) -> dict[str, Any]:
+        """What stands in for `fitted` where no more is known of the data than the number of its classes."""
+        return {}
+
+    def check(self) -> None:
+        """Raises unless the recipe suits the model."""
 
     @property
     @abstractmethod
-    def counts(self) -> TokenCounts: ...
+    def feed(self) -> Feed: ...
 
-    @property
-    @abstractmethod
-    def after_encoder(self) -> str:
-        """What follows the encoder, in a few words."""
-
-    @property
-    def mixed(self) -> bool:
-        """Whether each clip comes with a partner to be blended with."""
-        return False
-
-    @property
-    def ranks_tokens(self) -> bool:
-        """Whether each clip's tokens are ranked by how much they move."""
-        return False
+    @cached_property
+    def stages(self) -> list[Stage]:
+        """From the pixels to the loss."""
+        return self.architecture.stages(self.feed)
 
     @property
     def fewer_tokens(self) -> dict[str, Any]:
@@ -86,18 +69,9 @@ class Workload(ABC, Generic[R]):
         return None
 
     @property
-    def frozen_blocks(self) -> int:
-        """How many blocks from the input on are not trained. If any is frozen, so is the embedding."""
-        return 0
-
-    @property
     def rate_per_block(self) -> bool:
         """Whether each block has a learning rate of its own."""
         return False
-
-    @property
-    def trained_parameters(self) -> int:
-        return self.parameters
 
     def schedule(self, videos: int) -> Schedule:
         return Schedule(self.recipe, videos)
@@ -107,39 +81,15 @@ class Workload(ABC, Generic[R]):
 
     def changed(self, settings: Mapping[str, Any]) -> Self:
         """With other values for some settings of the recipe."""
-        of_model = {name: value for name, value in settings.items() if hasattr(self.architecture, name)}
-        recipe = self.recipe.model_copy(update=settings)
-        return replace(self, recipe=recipe, architecture=replace(self.architecture, **of_model))
+        return replace(self, recipe=self.recipe.but(**settings), architecture=self.architecture.but(**settings))
 
     @property
-    def parameters(self) -> int:
-        return self.architecture.parameters + self.extra_parameters
+    def grid(self) -> Grid:
+        return self.architecture.encoder.grid(self.shape.frames, self.shape.size)
 
     @property
-    def head_parameters(self) -> int:
-        return self.architecture.head_parameters + self.extra_parameters
-
-    @property
-    def frozen(self) -> bool:
-        """Whether no block is trained."""
-        return self.frozen_blocks == len(self.blocks)
-
-    @cached_property
     def tokens(self) -> int:
-        slices, rows, columns = self.architecture.grid_of(self.shape.frames, self.shape.side)
-        return slices * rows * columns
-
-    @cached_property
-    def blocks(self) -> list[BlockLoad]:
-        model, counts = self.architecture, self.counts
-        wide = (model.encoder_embed_dim, model.mlp_width(model.encoder_embed_dim), model.encoder_num_heads)
-        blocks = [BlockLoad(*wide, counts.visible, counts.visible)] * model.encoder_depth
-        if counts.scored:
-            narrow = (model.decoder_embed_dim, model.mlp_width(model.decoder_embed_dim), model.decoder_num_heads)
-            decoded = sum(counts)
-            blocks += [BlockLoad(*narrow, decoded, decoded)] * (model.decoder_depth - 1)
-            blocks += [BlockLoad(*narrow, decoded, counts.scored)]
-        return blocks
+        return math.prod(self.grid)
 
     @property
     def clips(self) -> int:
@@ -148,7 +98,29 @@ class Workload(ABC, Generic[R]):
 
     @property
     def clip_bytes(self) -> int:
-        return self.tokens * self.architecture.token_values
+        return self.tokens * self.architecture.encoder.token_values
+
+    @property
+    def sample_bytes(self) -> int:
+        """The pixels and a few numbers per token. Mixing adds a partner and a map of weights."""
+        partner = self.clip_bytes + 4 * math.prod(self.shape.size)
+        return self.clip_bytes + 16 * self.tokens + partner * self.feed.mixed
+
+    @cached_property
+    def blocks(self) -> list[BlockStage]:
+        return [stage for stage in self.stages if isinstance(stage, BlockStage)]
+
+    @cached_property
+    def trained(self) -> list[Stage]:
+        return [stage for stage in self.stages if stage.trains]
+
+    @cached_property
+    def parameters(self) -> int:
+        return sum(stage.parameters for stage in self.stages)
+
+    @cached_property
+    def trained_parameters(self) -> int:
+        return sum(stage.parameters for stage in self.trained)
 
     def checkpointed(self, recompute: Recompute) -> int:
         """How many blocks from the input on are checkpointed."""
@@ -157,18 +129,20 @@ class Workload(ABC, Generic[R]):
         return len(self.blocks) if recompute == "all" else 0
 
     def flops(self, recompute: Recompute = "none") -> int:
-        """Matrix-product operations to train on one clip. A backward pass costs two forward ones."""
-        model, counts, frozen = self.architecture, self.counts, self.frozen_blocks
-        embedding = 2 * counts.visible * model.token_values * model.encoder_embed_dim
-        ends = 2 * model.decoder_embed_dim * counts.visible * model.encoder_embed_dim
-        ends += 2 * model.decoder_embed_dim * counts.scored * model.token_values
-        ends += 2 * model.encoder_embed_dim * len(model.classes)
-        blocks = [block.flops for block in self.blocks]
-        forward = embedding + sum(blocks) + ends
-        if self.frozen:
-            return forward + ends
-        backward = 2 * (sum(blocks[frozen:]) + ends)
-        if not frozen:
-            backward += embedding  # The pixels need no gradient, so only the weight's is computed.
-        recomputed = sum(blocks[frozen : self.checkpointed(recompute)])
+        """Operations of matrix products to train on one clip."""
+        forward = sum(stage.flops for stage in self.stages)
+        backward = sum(stage.backward_passes * stage.flops for stage in self.trained)
+        recomputed = sum(block.flops for block in self.blocks[: self.checkpointed(recompute)] if block.trains)
         return forward + backward + recomputed
+
+    def __str__(self) -> str:
+        encoder, clip = self.architecture.encoder, self.architecture.clip
+        words = [
+            f"{self.parameters:,} parameters: encoder {encoder.width} x {encoder.depth}",
+            str(self.architecture.head),
+        ]
+        if self.feed.ranked:
+            words[-1] += f" on the {self.feed.visible + self.feed.scored:,} tokens that move most"
+        if self.trained_parameters < self.parameters:
+            words.append(f"{self.trained_parameters:,} parameters trained")
+        return ", ".join([*words, f"{clip.num_frames} frames of {clip.input_size}"])

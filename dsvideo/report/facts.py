@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dsvideo.parts import Architecture
 from dsvideo.report.runs import Run
 from dsvideo.runs.config import Config
 from dsvideo.settings.units import show_seconds
@@ -110,7 +111,7 @@ def _show(value: object) -> str:
 
 def _as_trained(config: Config) -> dict[str, Any]:
     """The settings, with the model that trained in place of the size that the recipe began from."""
-    settings, trained = config.settings, config.resolved.identity.get("architecture", {})
+    settings, trained = config.settings, _trained(config)
     real = {key: value for key, value in trained.items() if key in settings}
     return settings | real | {"task": _task(config), "model": _model(config)}
 
@@ -121,5 +122,10 @@ def _task(config: Config) -> str:
 
 
 def _model(config: Config) -> str:
-    trained = config.resolved.identity.get("architecture", {})
+    trained = _trained(config)
     return f"encoder {trained.get('encoder_embed_dim', '?')} x {trained.get('encoder_depth', '?')}"
+
+
+def _trained(config: Config) -> dict[str, Any]:
+    stored = config.resolved.identity.get("architecture")
+    return Architecture.from_stored(stored).settings if isinstance(stored, dict) else {}

@@ -12,9 +12,9 @@ from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, ValidationEr
 from dsvideo.data.video import Video
 from dsvideo.errors import UserError, first_fault
 from dsvideo.report.history import History
-from dsvideo.runs import names
 from dsvideo.runs.config import Config
 from dsvideo.scores import PROBLEMS, Problem
+from dsvideo.system import run_files as names
 from dsvideo.system.text import decode
 
 _FORMAT_VERSION = 2  # The newest evaluation.json that this module reads.

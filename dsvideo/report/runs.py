@@ -12,7 +12,7 @@ from dsvideo.errors import UserError
 from dsvideo.report.history import Column, History, read_history
 from dsvideo.report.results import Result, find_result, from_validation
 from dsvideo.runs.config import Config, read_config
-from dsvideo.runs.names import LOG, METRICS
+from dsvideo.system.run_files import LOG, METRICS
 
 _PALETTE = ("#2f7ed8", "#e8710a", "#1a9e77", "#c74fa8", "#8a6fdf", "#b8960c", "#17a5b8", "#a9714b")
 

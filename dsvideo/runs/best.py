@@ -8,10 +8,12 @@ from itertools import count
 from pathlib import Path
 
 from dsvideo.errors import UserError
-from dsvideo.runs import names, records
+from dsvideo.runs import records
 from dsvideo.runs.folder import Messages
 from dsvideo.runs.metrics import read_rows
 from dsvideo.runs.records import Damaged, Record
+from dsvideo.system import run_files as names
+from dsvideo.weights.files.checksum import crc32
 from dsvideo.weights.files.native import read_metadata
 
 
@@ -86,7 +88,7 @@ def _add_record(weights: Path, contest: Contest) -> Record:
     for row in read_rows(weights.with_name(names.METRICS)):
         if row.get("step") == step and row.get(score, value) != value:
             raise Damaged(weights, f"its score is not that in {names.METRICS}")
-    file = records.describe_file(weights, records.file_checksum(weights, weights.stat().st_size))
+    file = records.describe_file(weights, crc32(weights))
     return _write_record(weights.parent, Contest(score, True, contest.held_out), step, value, file)
 
 

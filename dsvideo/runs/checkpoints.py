@@ -1,33 +1,35 @@
 """Checkpoints: folders of whole fp32 tensors that open on any layout, and that appear atomically."""
 
-import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
 from torch import Tensor
 
 from dsvideo.errors import UserError
-from dsvideo.runs import names, records
+from dsvideo.runs import records
 from dsvideo.runs.records import Damaged, Record
 from dsvideo.runs.unsealed import check_unsealed
+from dsvideo.system import run_files as names
 from dsvideo.system.files import replacing, writing
 from dsvideo.weights.files.native import read_tensor, write_tensors
+from dsvideo.weights.files.stored import open_safetensors
 
-# A checkpoint has a file for each kind of tensor: the weights, and Adam's two moments.
-WEIGHTS = "model"
+# A checkpoint has a file for each kind of tensor: the weights that train, and Adam's two moments.
+PARAMETERS = "model"
 MOMENTS = ("exp_avg", "exp_avg_sq")
-_KINDS = (WEIGHTS, *MOMENTS)
+_KINDS = (PARAMETERS, *MOMENTS)
 
 
 class State(Protocol):
     """The engine's tensors, which are spread over the ranks."""
 
-    def shapes(self, kind: str) -> dict[str, tuple[int, ...]]: ...
+    shapes: dict[str, tuple[int, ...]]  # of the parameters that train
+
     def tensors(self, kind: str) -> Iterator[Tensor]: ...
     def load(self, kind: str, read: Callable[[str], Tensor]) -> None: ...
     def scalars(self) -> dict[str, Any]: ...
@@ -50,7 +52,7 @@ def save(folder: Path, state: State, record: Mapping[str, Any], metadata: Mappin
                 _make_empty(unfinished)
         files = {}
         for kind in _KINDS:
-            header = metadata if kind == WEIGHTS else {}
+            header = metadata if kind == PARAMETERS else {}
             files[_file(kind)] = write_state(state, kind, unfinished / _file(kind), header, world)
         with world.together(), writing(final):
             if world.rank == 0:
@@ -68,14 +70,20 @@ def write_state(state: State, kind: str, path: Path, metadata: Mapping[str, str]
     description = {}
     with world.together(), _draining(tensors), writing(path.parent):
         if world.rank == 0:
-            description = records.describe_file(path, write_tensors(path, state.shapes(kind), tensors, metadata))
+            description = records.describe_file(path, write_tensors(path, state.shapes, tensors, metadata))
     return description
 
 
-def restore(path: Path, state: State, record: Mapping[str, Any]) -> None:
-    for kind in _KINDS:
+def restore_optimiser(path: Path, state: State, record: Mapping[str, Any]) -> None:
+    for kind in MOMENTS:
         state.load(kind, partial(read_tensor, path / _file(kind)))
     state.load_scalars(record)
+
+
+def weights_reader(path: Path) -> Callable[[str], Tensor]:
+    """Gives a checkpoint's weights by name, the frozen ones too. It opens nothing until it is called."""
+    own = cache(partial(stored_shapes, path / names.WEIGHTS))
+    return lambda name: read_tensor(path / names.WEIGHTS if name in own() else path.with_name(names.FROZEN), name)
 
 
 def listed(folder: Path) -> list[Path]:
@@ -115,14 +123,18 @@ def verify(path: Path) -> Record:
     record = records.read(path / names.RECORD, partial(check_unsealed, path))
     for kind in _KINDS:
         records.check_file(path / _file(kind), record["files"][_file(kind)])
+    if record.get("frozen"):
+        records.check_file(path.with_name(names.FROZEN), record["frozen"])
     return record
 
 
-def stored_shapes(path: Path, kind: str) -> dict[str, tuple[int, ...]]:
-    """The shapes of one kind of tensor in a checkpoint that has been verified."""
-    with (path / _file(kind)).open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-    return {name: tuple(entry["shape"]) for name, entry in header.items() if name != "__metadata__"}
+def stored_shapes(file: Path) -> dict[str, tuple[int, ...]]:
+    """The shapes of the tensors in a file that has been verified."""
+    return {name: tensor.shape for name, tensor in open_safetensors(file).items()}
+
+
+def trained_shapes(checkpoint: Path) -> dict[str, tuple[int, ...]]:
+    return stored_shapes(checkpoint / _file(MOMENTS[0]))
 
 
 def adopt(source: Path, step: int, folder: Path) -> Path:
@@ -131,19 +143,14 @@ def adopt(source: Path, step: int, folder: Path) -> Path:
     unfinished = _unfinished(final)
     try:
         _make_empty(unfinished)
+        if source.with_name(names.FROZEN).exists():
+            link_or_copy(source.with_name(names.FROZEN), folder / names.FROZEN)
         for name in (names.RECORD, *map(_file, _KINDS)):
-            _link_or_copy(source / name, unfinished / name)
+            link_or_copy(source / name, unfinished / name)
         _put_in_place(unfinished, final)
     finally:
         shutil.rmtree(unfinished, ignore_errors=True)
     return final
-
-
-def publish(checkpoint: Path, path: Path) -> None:
-    """Make a checkpoint's weights appear at `path`."""
-    source = checkpoint / names.WEIGHTS
-    if not (path.exists() and path.samefile(source)):
-        _link_or_copy(source, path)
 
 
 def set_aside(folder: Path, after: int) -> None:
@@ -194,7 +201,7 @@ def _put_in_place(unfinished: Path, final: Path) -> None:
     _sync(final.parent)
 
 
-def _link_or_copy(source: Path, target: Path) -> None:
+def link_or_copy(source: Path, target: Path) -> None:
     link = _unfinished(target)
     link.unlink(missing_ok=True)
     try:

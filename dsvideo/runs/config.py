@@ -9,10 +9,10 @@ import yaml
 from pydantic import BaseModel, Field, ValidationError
 
 from dsvideo.errors import UserError, first_fault
-from dsvideo.runs import names
 from dsvideo.settings.load import FORMAT_VERSION, Settings, check_version
 from dsvideo.settings.reading import ReadingFlags
 from dsvideo.settings.yaml_file import RESOLVED, read_yaml
+from dsvideo.system import run_files as names
 from dsvideo.system.files import write_text
 from dsvideo.system.text import read_small_text
 from dsvideo.system.versions import VERSION
@@ -113,8 +113,3 @@ def read_config(folder: Path) -> Config | None:
         return Config.model_validate(values)
     except ValidationError as error:
         raise DamagedConfig(path, first_fault(error)) from None
-
-
-def run_folder_of(weights: Path) -> Path:
-    in_checkpoint = weights.parent.parent.name == names.CHECKPOINTS
-    return weights.parents[2] if in_checkpoint else weights.parent

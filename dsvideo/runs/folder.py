@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from dsvideo.errors import UserError
-from dsvideo.runs import checkpoints, names
+from dsvideo.runs import checkpoints
 from dsvideo.runs.config import DamagedConfig, read_config
+from dsvideo.runs.published import Shapes, publish
 from dsvideo.runs.records import Damaged, Record
 from dsvideo.settings.units import show_bytes
+from dsvideo.system import run_files as names
 from dsvideo.system.files import locking, making_folder, writing
 
 # Any of these shows that a run was here, ours or the original's.
@@ -78,7 +80,7 @@ def find_start(folder: Path, resume: str | None, console: Messages) -> Record | 
     return record | {"path": str(path)}
 
 
-def settle_checkpoints(folder: Path, start: Record | None) -> None:
+def settle_checkpoints(folder: Path, start: Record | None, shapes: Shapes) -> None:
     """Make the checkpoint that a run starts from the folder's newest one, and its weights the folder's weights."""
     own_checkpoints = folder / names.CHECKPOINTS
     own_checkpoints.mkdir(exist_ok=True)
@@ -91,17 +93,18 @@ def settle_checkpoints(folder: Path, start: Record | None) -> None:
         for name in (names.METRICS, names.LOG):  # An earlier start may have logged updates that it never saved.
             (folder / name).unlink(missing_ok=True)
         path = checkpoints.adopt(path, start["step"], own_checkpoints)
-    checkpoints.publish(path, folder / names.WEIGHTS)
+    publish(path, shapes)
 
 
-def check_space(folder: Path, checkpoint_bytes: int, keep: int, console: Messages) -> None:
+def check_space(folder: Path, checkpoint_bytes: int, other_bytes: int, keep: int, console: Messages) -> None:
+    """`other_bytes` are those of the frozen and the published weights."""
     free = shutil.disk_usage(folder).free
     # An old checkpoint is deleted only once the new one is whole.
     to_come = keep + 1 - len(checkpoints.listed(folder / names.CHECKPOINTS))
-    sizes = f"{folder} has {show_bytes(free)} free, and a checkpoint takes {show_bytes(checkpoint_bytes)}."
-    if free < checkpoint_bytes:
+    sizes = f"{folder} has {show_bytes(free)} free, and a save takes {show_bytes(checkpoint_bytes + other_bytes)}."
+    if free < checkpoint_bytes + other_bytes:
         raise UserError(f"{sizes} Free some space, or give another --output_dir.")
-    if free < to_come * checkpoint_bytes:
+    if free < to_come * checkpoint_bytes + other_bytes:
         console.warn(f"{sizes} The disk will fill up unless you lower --keep_checkpoints.")
 
 

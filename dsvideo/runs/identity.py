@@ -2,26 +2,26 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import MISSING, fields
 from typing import Any
 
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import SETTINGS, Architecture, Clip
 from dsvideo.settings.units import shortened
 
 Identity = Mapping[str, Any]
 Changes = dict[str, tuple[Any, Any]]  # each setting's old and new value
 
 # A model can go on training with other values of these. Its other fields make it another model.
-_ADJUSTABLE = {"num_frames", "input_size", "sampling", "sampling_rate", "fps", "target_mean", "target_std"}
-_MODEL_KEYS = {"task", "own_parts", *(field.name for field in fields(Architecture))} - _ADJUSTABLE
+_ADJUSTABLE = {*Clip.setting_names(), "target_mean", "target_std"}
+_MODEL_KEYS = {"task", "own_parts", "kinds", *SETTINGS} - _ADJUSTABLE
 
 
 def differences(old: Identity, new: Identity, defaults: Mapping[str, Any] | None = None) -> Changes:
     """A setting that `old` lacks was added by a later version, so the run had its default, or else None."""
-    before = {**(defaults or {}), **_flattened(old)}
-    return {
-        key: (before.get(key), value) for key, value in _flattened(new).items() if not _same(before.get(key), value)
+    before, after = {**(defaults or {}), **_flattened(old)}, _flattened(new)
+    pairs = {
+        key: (before.get(key), after.get(key)) for key in (*after, *(key for key in old if key.startswith("own_")))
     }
+    return {key: pair for key, pair in pairs.items() if not _same(*pair)}
 
 
 def is_another_model(changes: Changes) -> bool:
@@ -48,10 +48,8 @@ def _same(old: Any, new: Any) -> bool:
 
 
 def _flattened(identity: Identity) -> dict[str, Any]:
-    """The architecture's fields beside the other settings, including those that are not stored at their default."""
+    """The model's settings beside the others."""
     settings = dict(identity)
-    architecture = settings.pop("architecture")
-    for field in fields(Architecture):
-        if field.default is not MISSING:
-            settings[field.name] = list(field.default) if isinstance(field.default, tuple) else field.default
-    return settings | architecture | {"window_seconds": None}  # It follows from the data, and changes no update.
+    model = Architecture.from_stored(settings.pop("architecture"))
+    kinds = {"kinds": [model.encoder.kind, model.head.kind]}
+    return settings | kinds | model.settings | {"window_seconds": None}  # That follows from the data alone.

@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from dsvideo.runs import names
-from dsvideo.runs.records import file_checksum
+from dsvideo.system import run_files as names
 from dsvideo.system.files import replacing
+from dsvideo.weights.files.checksum import crc32
 
 Row = dict[str, Any]
 Marks = dict[str, dict[str, int]]  # each log's length and checksum at one moment
@@ -105,7 +105,7 @@ def changed_logs(folder: Path, step: int, marks: Marks | None) -> list[Path]:
         unbroken = list(range(step + 1 - len(saved_steps), step + 1))
         return [] if saved_steps == unbroken else [folder / names.METRICS]
     paths = [folder / name for name in marks if (folder / name).exists()]
-    return [path for path in paths if file_checksum(path, marks[path.name]["bytes"]) != marks[path.name]["crc32"]]
+    return [path for path in paths if crc32(path, marks[path.name]["bytes"]) != marks[path.name]["crc32"]]
 
 
 def has_updates(folder: Path) -> bool:

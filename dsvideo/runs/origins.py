@@ -10,10 +10,10 @@ from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.segments import cut_into_segments
 from dsvideo.data.sources.splits import Holdout, Splits, read_splits
 from dsvideo.errors import UserError
-from dsvideo.runs import checkpoints, names, videos
-from dsvideo.runs.config import Config, read_config, run_folder_of
-from dsvideo.settings.architecture import LABEL_KINDS
+from dsvideo.runs import checkpoints, videos
+from dsvideo.runs.config import Config, read_config
 from dsvideo.settings.reading import LabelKind, Reading
+from dsvideo.system import run_files as names
 from dsvideo.weights.load import Weights, open_weights
 
 
@@ -27,11 +27,11 @@ class Origins:
 
     @property
     def folder(self) -> Path:
-        return run_folder_of(self.weights.path)
+        return names.folder_of(self.weights.path)
 
     @property
     def label_kind(self) -> LabelKind:
-        return LABEL_KINDS[self.weights.trained.problem_type]
+        return self.weights.architecture.head.label_kind
 
     @cached_property
     def config(self) -> Config | None:
@@ -41,7 +41,7 @@ class Origins:
     def provenance(self) -> Provenance:
         if self.weights.provenance:
             return self.weights.provenance
-        with_labels = bool(self.weights.trained.classes)
+        with_labels = bool(self.weights.architecture.classes)
         if not self.config or self.training_videos is None:
             return Provenance(complete=not with_labels)
         record = self._inherited().after(self.training_videos, with_labels, self.config.group_by)
@@ -66,10 +66,9 @@ class Origins:
         """A sentence, if the run had updates left. The best weights are judged by their run, others by themselves."""
         step, updates = self.weights.progress
         if self.config and not updates:
-            saved = checkpoints.listed(self.folder / names.CHECKPOINTS)
-            own = names.step_of(self.weights.path.parent.name)
-            step = own or (names.step_of(saved[0].name) if saved else None)
-            updates = self.config.resolved.plan.updates
+            newest = checkpoints.newest_record(self.folder / names.CHECKPOINTS) or {}
+            step = names.step_of(self.weights.path.parent.name) or newest.get("step")
+            updates = step if newest.get("ended_early") else self.config.resolved.plan.updates
         if step and updates and step < updates:
             return f"The run is unfinished: it had made {step:,} of its {updates:,} updates."
         return None
@@ -83,7 +82,7 @@ class Origins:
             return None
         reading = Reading(**self.config.reading_flags | (self.reading_flags or {}), label_kind=self.label_kind)
         try:
-            splits = read_splits(sources, reading, holdout, same_classes=bool(self.weights.trained.classes))
+            splits = read_splits(sources, reading, holdout, same_classes=bool(self.weights.architecture.classes))
         except UserError:
             return None
         seconds = self.config.segment_seconds
@@ -101,7 +100,7 @@ class Origins:
         """From the weights that the run started from, if they are still here."""
         assert self.config
         source = self.config.located(str(self.config.settings.get("finetune")))
-        if not Path(source).exists() or run_folder_of(Path(source, names.WEIGHTS)).samefile(self.folder):
+        if not Path(source).exists() or names.folder_of(Path(source, names.WEIGHTS)).samefile(self.folder):
             return Provenance()
         try:
             start = open_weights(source)
@@ -111,4 +110,4 @@ class Origins:
 
     def passed_on(self) -> Provenance:
         """The record that a run starts with. That of published weights is empty, as they saw their makers' data."""
-        return self.provenance if self.weights.provenance or self.weights.is_ours else Provenance()
+        return self.provenance if self.weights.provenance or self.weights.stored.architecture else Provenance()

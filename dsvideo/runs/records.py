@@ -8,14 +8,11 @@ from typing import Any
 
 from dsvideo.errors import UserError
 from dsvideo.system.files import write_text
+from dsvideo.weights.files.checksum import crc32
 
 Record = dict[str, Any]
 
-FORMAT_VERSION = 1
-# A change of format adds a function here, under the version whose records it turns into those of the next.
-MIGRATIONS: dict[int, Callable[[Record], Record]] = {}
-
-_BLOCK = 2**22
+FORMAT_VERSION = 2  # In version 1, a checkpoint held the frozen weights too.
 
 
 class Damaged(Exception):
@@ -31,7 +28,7 @@ def write(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def read(path: Path, check_unsealed: Callable[[Record], None] | None = None) -> Record:
-    """The record in the current format. Raises `Damaged`, or `UserError` if it is out of reach or too new.
+    """Raises `Damaged`, or `UserError` if it is out of reach or too new.
 
     The first release wrote no checksum. Such a record is damaged unless `check_unsealed` is given and accepts it.
     """
@@ -46,8 +43,6 @@ def read(path: Path, check_unsealed: Callable[[Record], None] | None = None) -> 
         raise Damaged(path, "its checksum differs")
     if version > FORMAT_VERSION:
         raise UserError(f"{path} has format {version}, from a newer dsvideo. Upgrade dsvideo.")
-    for older in range(version, FORMAT_VERSION):
-        record = MIGRATIONS[older](record)
     return record
 
 
@@ -62,19 +57,10 @@ def check_file(path: Path, expected: Mapping[str, int]) -> None:
         size = path.stat().st_size
         if size != expected["bytes"]:
             raise Damaged(path, f"it has {size:,} bytes instead of {expected['bytes']:,}")
-        if file_checksum(path, size) != expected["crc32"]:
+        if crc32(path) != expected["crc32"]:
             raise Damaged(path, "its checksum differs")
     except OSError as error:
         raise _unreadable(path, error) from None
-
-
-def file_checksum(path: Path, length: int) -> int:
-    """The CRC-32 of the first `length` bytes of a file."""
-    checksum = 0
-    with path.open("rb") as file:
-        for start in range(0, length, _BLOCK):
-            checksum = zlib.crc32(file.read(min(_BLOCK, length - start)), checksum)
-    return checksum
 
 
 def _parse(path: Path) -> Record:

@@ -5,9 +5,9 @@ import math
 from pathlib import Path
 from typing import Any
 
-from dsvideo.runs import names
 from dsvideo.runs.metrics import read_rows
 from dsvideo.runs.records import Damaged, Record, check_file
+from dsvideo.system import run_files as names
 from dsvideo.weights.files.native import read_metadata
 
 _KEYS = {"format_version", "step", "identity", "started_from", "adam_step", "loss_scaler", "files"}

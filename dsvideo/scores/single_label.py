@@ -81,7 +81,6 @@ class SingleLabel(Problem):
             {
                 "class": classes[number],
                 "videos": int(sizes[row]),
-                "top1": percent(recall[row]),
                 "top5": percent(among_five[number] / sizes[row]),
                 "precision": percent(precision[row]),
                 "recall": percent(recall[row]),

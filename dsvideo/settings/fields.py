@@ -12,7 +12,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from dsvideo.errors import UserError, did_you_mean
-from dsvideo.settings.architecture import SIZES, Architecture
+from dsvideo.settings.models import SIZES
 from dsvideo.settings.reading import LabelKind, ReadingFlags
 from dsvideo.settings.recompute import Recompute
 from dsvideo.settings.rows import Sources
@@ -21,11 +21,14 @@ from dsvideo.settings.values import (
     Bytes,
     Count,
     Depth,
+    FrameRate,
+    PictureSize,
     Positive,
     Seconds,
     Section,
     Share,
     Side,
+    Size,
     Whole,
     Width,
     setting,
@@ -33,8 +36,6 @@ from dsvideo.settings.values import (
 
 Precision = Literal["bf16", "fp16", "fp32"]
 Decoder = Literal["auto", "decord", "pyav"]
-FrameRate = Annotated[Positive, Field(ge=0.001, le=10_000)]
-TokenShare = Annotated[Positive, Field(ge=0.01, le=1)]
 Workers = Annotated[Whole, Field(le=256)]
 
 # `fit_to_data` takes the largest of these batches that leaves an epoch enough updates. It then trains for the
@@ -61,7 +62,7 @@ class Recipe(Section):
     patch_size: Annotated[Side, Field(ge=2)] | None = setting(None, "pixels along a token's side")
     tubelet_size: Width = setting(2, "frames in a token")
     num_frames: Width = setting(16, "frames in a clip")
-    input_size: Side = setting(224, "pixels along a clip's side")
+    input_size: PictureSize = setting(Size(224, 224), "a clip's pixels: a side, or height x width like 160x208")
     sampling_rate: Count = setting(4, "stride between a clip's frames")
     fps: FrameRate | None = setting(None, "count the stride at this frame rate, whatever each video's own")
     num_sample: Width = setting(1, "samples made from each decoded video")
@@ -107,6 +108,11 @@ class Recipe(Section):
     def trains_everything(self) -> bool:
         return True
 
+    @property
+    def shape(self) -> dict[str, Any]:
+        """The model's size, overruled by what the recipe states. Each part of a model takes its own keys from this."""
+        return SIZES[self.model] | self.model_dump(exclude_none=True)
+
     def sized_for(self, videos: int) -> Self:
         """With `fit_to_data`, a batch and a schedule that suit so many videos. What the user has set stays."""
         if not self.fit_to_data:
@@ -123,12 +129,6 @@ class Recipe(Section):
         if not stated & {"warmup_steps", "warmup_epochs"}:
             warmup = round(_FITTED_WARMUP * epochs * per_epoch)
         return self.model_copy(update={"global_batch": batch, "epochs": epochs, "warmup_steps": warmup})
-
-    def architecture(self, **parts: Any) -> Architecture:
-        """The model's size, overruled by what the recipe states and then by `parts`."""
-        stated = self.model_dump(include=set(Architecture.__dataclass_fields__), exclude_none=True)
-        fields: dict[str, Any] = {**SIZES[self.model], **stated, **parts}
-        return Architecture(**fields)
 
 
 class Fit(Section):

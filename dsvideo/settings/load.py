@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from dsvideo.errors import UserError, did_you_mean
-from dsvideo.settings.architecture import SIZES, Architecture
 from dsvideo.settings.fields import Options, Recipe
+from dsvideo.settings.models import SIZE_KEYS
 from dsvideo.settings.units import shortened
 from dsvideo.settings.values import plain, shown
 from dsvideo.settings.yaml_file import read_yaml_settings
@@ -19,9 +19,7 @@ DEFAULT_RECIPE = "k400_base"
 FORMAT_VERSION = 2  # of a run's config.yaml. Version 2 only added keys, and held_out.csv beside it.
 _EARLIER_RECIPES = "before_0.3"  # the folder of the shipped recipes that have changed, as they were
 
-_SIZE_KEYS = frozenset({"model", *SIZES["base"]})
-# These depend on the data or on the user's choice, and not on the weights.
-_NEVER_FOLLOWED = ("sampling", "sampling_rate", "problem_type", "keep_tokens")
+_SIZE_KEYS = frozenset({"model", *SIZE_KEYS})
 
 
 @dataclass(frozen=True)
@@ -42,16 +40,6 @@ class Settings:
             settings = read_settings({self.task: kind}, self.task, earlier, None, self.flags)
         defaults = {key: value for key, value in kind.earlier_defaults.items() if key not in self.stated}
         return replace(settings, recipe=settings.recipe.model_copy(update=defaults))
-
-    def following(self, architecture: Architecture) -> "Settings":
-        """These settings with the shape of the weights that training starts from, wherever the user stated none."""
-        kept = {*self.stated, *_NEVER_FOLLOWED}
-        if "model" in self.stated:
-            kept |= _SIZE_KEYS
-        offered = architecture.stored() | {"model": _size_name(architecture)}
-        fields = type(self.recipe).model_fields
-        shape = {key: value for key, value in offered.items() if value and key in fields and key not in kept}
-        return replace(self, recipe=self.recipe.model_copy(update=shape))
 
 
 def read_settings(
@@ -100,11 +88,6 @@ def check_version(config: Values, path: Path) -> None:
         raise UserError(f"{path}: format_version: {shortened(version)} is not a version. Remove that line.")
     if int(version) > FORMAT_VERSION:
         raise UserError(f"{path} has format {version}, from a newer dsvideo. Upgrade dsvideo.")
-
-
-def _size_name(architecture: Architecture) -> str | None:
-    width = architecture.encoder_embed_dim
-    return next((name for name, size in SIZES.items() if size["encoder_embed_dim"] == width), None)
 
 
 def _find(recipe_type: type[Recipe], recipe: str) -> Path:

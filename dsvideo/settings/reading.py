@@ -1,6 +1,6 @@
 """What the user says about how to read the data. Every command that takes a list has these flags."""
 
-from typing import Any, Literal, Self
+from typing import Literal
 
 from dsvideo.settings.values import Section, setting
 
@@ -21,6 +21,3 @@ class Reading(ReadingFlags):
     label_kind: LabelKind = "class"
     # `check` and `prepare` are not told the kind of label. They refuse none, and keep the cells for their copy.
     any_labels: bool = False
-
-    def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)

@@ -4,10 +4,11 @@ A value arrives as text from a flag or a YAML file, or as itself from Python. Ev
 """
 
 import os
+import re
 import reprlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -15,6 +16,8 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
+    PlainValidator,
     ValidationError,
     ValidatorFunctionWrapHandler,
     field_validator,
@@ -23,12 +26,35 @@ from pydantic import (
 from dsvideo.errors import UserError, did_you_mean
 from dsvideo.settings.units import parse_bytes, parse_number, parse_seconds, shortened
 
+MAX_SIDE = 8192  # pixels
 MAX_AMOUNT = 10**6
 MAX_WHOLE = 2**32
 MAX_BYTES = 10**15
 MAX_SECONDS = 10**9  # about 30 years
 MAX_TEXT = 4096  # characters, which is also the longest path
 MAX_NAME = 255  # bytes in one part of a path
+
+
+class Size(NamedTuple):
+    """Of a picture, in pixels. It is written `224` if it is square, and else like `160x208`."""
+
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.height} x {self.width}"
+
+
+def _size(value: Any) -> Size:
+    typed = re.split(r"\s*[x\u00d7, ]\s*", value.strip().lower()) if isinstance(value, str) else _several(value)
+    sides = [_whole(side) for side in typed]
+    if len(sides) not in (1, 2) or not all(isinstance(side, int) and 1 <= side <= MAX_SIDE for side in sides):
+        raise ValueError(f"give the pixels of a square, or height x width like 160x208, each from 1 to {MAX_SIDE:,}")
+    return Size(sides[0], sides[-1])
+
+
+def _written_size(size: Size) -> int | str:
+    return size.height if size.height == size.width else f"{size.height}x{size.width}"
 
 
 def _number(value: Any) -> Any:
@@ -69,11 +95,14 @@ Count = Annotated[int, Field(ge=1, le=2**31), BeforeValidator(_whole)]
 Whole = Annotated[int, Field(ge=0, le=MAX_WHOLE), BeforeValidator(_whole)]
 Width = Annotated[int, Field(ge=1, le=2**16), BeforeValidator(_whole)]
 Depth = Annotated[int, Field(ge=1, le=512), BeforeValidator(_whole)]  # blocks
-Side = Annotated[int, Field(ge=1, le=8192), BeforeValidator(_whole)]  # pixels
+Side = Annotated[int, Field(ge=1, le=MAX_SIDE), BeforeValidator(_whole)]
+PictureSize = Annotated[Size, PlainValidator(_size), PlainSerializer(_written_size)]
 Classes = Annotated[int, Field(ge=1, le=10**6), BeforeValidator(_whole)]
 Amount = Annotated[float, Field(ge=0, le=MAX_AMOUNT), BeforeValidator(_number)]
 Positive = Annotated[float, Field(gt=0, le=MAX_AMOUNT), BeforeValidator(_number)]
 Share = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_number)]
+FrameRate = Annotated[Positive, Field(ge=0.001, le=10_000)]
+TokenShare = Annotated[Positive, Field(ge=0.01, le=1)]
 Bytes = Annotated[int, Field(gt=0, le=MAX_BYTES), BeforeValidator(_bytes)]
 Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS), BeforeValidator(_seconds)]
 OutputPath = Annotated[Path, AfterValidator(_expanded)]
@@ -115,6 +144,10 @@ class Section(BaseModel):
             problem = "give two numbers"
         where = f"--{key}" if key in flags else f"{path}: {key}:"
         raise UserError(f"{where} {shown(values[key])} is not valid: {problem}{'' if problem[-1] in '?.' else '.'}")
+
+    def but(self, **changes: Any) -> Self:
+        """With other values for some settings."""
+        return self.merged({}, {name: getattr(self, name) for name in self.model_fields_set} | changes)
 
     @field_validator("*", mode="wrap")
     @classmethod

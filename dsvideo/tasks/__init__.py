@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dsvideo.errors import UserError, did_you_mean
 from dsvideo.plan.workload import Workload
-from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.fields import Recipe
 from dsvideo.settings.load import Settings, read_settings
 from dsvideo.settings.rows import wrap_rows
@@ -37,10 +36,6 @@ RECIPES = {name: entry.recipe for name, entry in TASKS.items()}
 
 def task_type(name: str) -> type["Task"]:
     return resolve_name(TASKS[name].task)
-
-
-def make_task(recipe: Recipe, architecture: Architecture) -> "Task":
-    return task_type(recipe.task)(recipe, architecture)
 
 
 def shipped_recipes(task: str) -> list[str]:

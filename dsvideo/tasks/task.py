@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,17 +13,17 @@ from dsvideo.data.sampling.loader import Batch
 from dsvideo.data.sampling.sampler import HeldOutOrder, Order, Sampler
 from dsvideo.data.sampling.samples import Samples, Source
 from dsvideo.data.sources.index import VideoIndex
-from dsvideo.models import Model, decays
+from dsvideo.models import Model
 from dsvideo.plan.schedule import updates_per_epoch
 from dsvideo.plan.workload import Workload
-from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.fields import Options, Recipe
 from dsvideo.tasks.datasets import Datasets
 
 R = TypeVar("R", bound=Recipe)
 Forward = Any  # the model, or the engine around it
 Observed = Mapping[str, Tensor]  # Each tensor has a row for every clip.
-Scores = dict[str, float]
+Shapes = dict[str, tuple[int, ...]]
+Measured = dict[str, float]  # A validation's scores, as the log has them.
 
 
 class BestScore(NamedTuple):
@@ -39,32 +39,39 @@ class Validation:
 
     samples: Samples
     observe: Callable[[Forward, Batch], Observed]
-    score: Callable[[Observed], Scores]
-    describe: Callable[[Scores], str]
+    score: Callable[[Observed], Measured]
+    describe: Callable[[Measured], str]
     before_training: bool = False  # It also runs before the first update.
 
 
 class Task(ABC, Generic[R]):
-    """Owns all that differs between objectives: the data, the samples, the model, the loss and the scores."""
+    """Owns all that differs between objectives: the data, the samples, the model, the loss and the scores.
+
+    Three models are told apart. `build_model` gives the one that trains. A checkpoint holds only its `trained_shapes`.
+    The published one has the `published_shapes`, and is the one that `architecture` describes.
+    """
 
     samples_type: type[Samples]
-    workload_type: type[Workload]
     small_data_recipe: str  # the shipped recipe for a few hundred videos
 
-    def __init__(self, recipe: R, architecture: Architecture) -> None:
-        self.recipe, self.architecture = recipe, architecture
+    def bind(self, workload: Workload[R]) -> Self:
+        """Makes this the task of one run. A user's subclass therefore keeps `__init__` for itself."""
+        self.workload, self.recipe, self.architecture = workload, workload.recipe, workload.architecture
+        vars(self).pop("_empty_model", None)
+        return self
 
     @classmethod
     @abstractmethod
     def read_data(cls, recipe: R, options: Options, by_content: bool = True) -> Datasets: ...
 
     @classmethod
-    def architecture_for(cls, recipe: R, data: Datasets) -> Architecture:
-        return recipe.architecture()
+    def fitted(cls, recipe: R, data: Datasets) -> dict[str, Any]:
+        """The settings of the model that follow from the training data."""
+        return {}
 
-    @abstractmethod
     def build_model(self) -> Model:
         """A model without values, which come from `initial_value` or from stored weights."""
+        return self.architecture.build()
 
     @abstractmethod
     def losses(self, model: Forward, batch: Batch) -> Tensor:
@@ -82,7 +89,9 @@ class Task(ABC, Generic[R]):
         return 1.0
 
     def weight_decay(self, name: str, shape: Sequence[int]) -> float:
-        return self.recipe.weight_decay if decays(name, shape) else 0.0
+        """It applies to matrices, but not to positions, the mask token or the query."""
+        decays = len(shape) > 1 and name not in ("mask_token", "pool.query") and "positions." not in name
+        return self.recipe.weight_decay if decays else 0.0
 
     def notes(self, data: Datasets, options: Options) -> list[str]:
         """What the user should know before the run starts."""
@@ -94,24 +103,23 @@ class Task(ABC, Generic[R]):
             f"--recipe {self.small_data_recipe} is made for so few."
         ]
 
-    def own_parts(self) -> str | None:
-        """The parameters that a user's subclass has put into the model, in words."""
-        return None
-
-    def own_behaviour(self, device: torch.device) -> dict[str, float] | None:
-        """A few numbers that change when a user's subclass computes something else."""
-        return None
-
-    def workload(self) -> Workload:
-        return self.workload_type.of(self.recipe, self.architecture)
+    def identity(self, device: torch.device) -> dict[str, Any]:
+        """Whatever decides the updates beside the recipe, the data and the starting weights."""
+        return {}
 
     @cached_property
     def _empty_model(self) -> Model:
         with torch.device("meta"):
             return self.build_model()
 
-    def parameter_shapes(self) -> dict[str, tuple[int, ...]]:
+    def parameter_shapes(self) -> Shapes:
         return {name: tuple(value.shape) for name, value in self._empty_model.named_parameters()}
+
+    def trained_shapes(self) -> Shapes:
+        return {name: shape for name, shape in self.parameter_shapes().items() if self.rate_scale(name)}
+
+    def published_shapes(self) -> Shapes:
+        return self.parameter_shapes()
 
     def initial_value(self, name: str, shape: Sequence[int]) -> Tensor:
         return self._empty_model.initial_value(name, shape, self.recipe.seed)
@@ -134,6 +142,5 @@ class Task(ABC, Generic[R]):
 
         `turned_off` are the recipe's settings that must not apply to held-out videos.
         """
-        recipe = self.recipe.model_copy(update={"seed": 0, "num_sample": 1, **turned_off})
         source = Source(index, HeldOutOrder(len(index), options.val_videos), options, views)
-        return self.samples_type(recipe, self.architecture, source)
+        return self.samples_type(self.recipe.but(seed=0, **turned_off), self.architecture, source)

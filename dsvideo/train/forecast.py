@@ -1,16 +1,16 @@
 """From settings to a forecast of their run. It needs torch only to open starting weights."""
 
 import os
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from dsvideo.errors import UserError
+from dsvideo.parts import Architecture
 from dsvideo.plan.explain.forecast import Forecast
 from dsvideo.plan.hardware.machine import Machine
 from dsvideo.plan.planner import make_plan
-from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.load import Settings
 from dsvideo.tasks import TASKS
+from dsvideo.train.resolve import resolve
 
 if TYPE_CHECKING:
     from dsvideo.tasks.task import Task
@@ -36,19 +36,15 @@ _DATA_SETS = {
 
 
 def make_forecast(
-    settings: Settings, machine: Machine, videos: int | None = None, own_task: type["Task"] | None = None
+    settings: Settings, machine: Machine, videos: int | None = None, own_task: "Task | None" = None
 ) -> Forecast:
     """For `videos` videos, else for those of `data_path`, else for the recipe's published data set."""
     size = _data_size(settings, videos)
     start, unknown_start = _starting_architecture(settings)
-    if start:
-        settings = settings.following(start)
-    settings = replace(settings, recipe=settings.recipe.sized_for(size.videos))
-    workload = TASKS[settings.task].workload.assumed(settings.recipe, size.classes)
-    if start:
-        workload = replace(workload, architecture=workload.architecture.inheriting(start))
+    fitted = TASKS[settings.task].workload.assumed(settings.recipe, size.classes)
+    settings, workload = resolve(settings, start, size.videos, fitted)
     if own_task:
-        workload = own_task(workload.recipe, workload.architecture).workload()
+        workload = own_task.bind(workload).workload
     return Forecast(settings, make_plan(workload, settings.options, machine, size.videos), size.videos, unknown_start)
 
 

@@ -18,7 +18,7 @@ from dsvideo.plan.batch import Split
 from dsvideo.plan.cost.memory import loader_clips
 from dsvideo.plan.schedule import Update
 from dsvideo.runs.metrics import Row
-from dsvideo.runs.names import WEIGHTS
+from dsvideo.system.run_files import WEIGHTS
 from dsvideo.tasks.task import Validation
 from dsvideo.train.health import Health
 from dsvideo.train.job import Job
@@ -40,7 +40,7 @@ class Loop:
 
     def run(self, on_update: OnUpdate | None = None) -> None:
         """Make the job's updates, until the last one or until the ranks agree to stop."""
-        done, last, pace = self.job.done, self.job.last, 0.0
+        done, last, pace, ended_early = self.job.done, self.job.last, 0.0, False
         steps = range(done + 1, last + 1)
         first_scores = {} if done else self._validate_before_training()
         samples = self.job.task.samples(self.job.data.train, self.options)
@@ -62,13 +62,13 @@ class Loop:
                         row |= self._validate(validation)
                     self.recorder.keep_if_best(done, row)
                 self.recorder.log(update, row)
+                if on_update and (ended_early := self._call_user(on_update, row)):
+                    break
                 if self._saving_is_due(update):
                     self.recorder.save(done)
-                if on_update:
-                    self._call_user(on_update, row)
         # An abandoned update has touched nothing but gradients, so this is the state after the last whole one.
-        self.recorder.save(done)
-        if done < last:
+        self.recorder.save(done, ended_early)
+        if done < last and not ended_early:
             self.console.say(f"Stopped after update {done:,} ({self.stop.reason}). Run the same command to continue.")
         else:
             self.console.say(f"Done. The weights are in {self.job.folder / WEIGHTS}.")
@@ -134,7 +134,7 @@ class Loop:
         full, videos = self.plan.schedule.full, len(validation.samples.source.order)
         # Half the micro-batch, because validation may use tokens that training leaves out.
         split = Split(videos * validation.samples.repeats, self.world.size, max(1, self.plan.split().batch_size // 2))
-        slices = [Slice(0, videos, places, full.frames, full.side) for places in split.micro_batches(self.world.rank)]
+        slices = [Slice(0, videos, places, full.frames, full.size) for places in split.micro_batches(self.world.rank)]
         parts, unreadable = [], []
         with Loader(validation.samples, slices, self.pool, self.ahead, self.world.device) as loader:
             for number in range(1, len(slices) + 1):
@@ -171,14 +171,18 @@ class Loop:
             return True
         return _is_due(update, self.options.save_steps, self.options.save_ckpt_freq)
 
-    def _call_user(self, on_update: OnUpdate, row: Row) -> None:
-        """Call the user's function on rank 0. If it fails, the run is saved and then ends with that error."""
+    def _call_user(self, on_update: OnUpdate, row: Row) -> bool:
+        """Call the user's function on rank 0, and say whether it ends the run. If it fails, the run is saved first."""
+        ends = False
         if self.world.rank == 0:
             try:
                 on_update(dict(row))
+            except StopIteration:
+                ends = True
             except Exception as error:
                 self.stop.fail(f"on_update failed after update {row['step']:,}.\n{''.join(format_exception(error))}")
         self.stop.agreed()
+        return bool(self.world.largest([ends])[0])
 
     def _fetch(self, loader: Loader) -> MicroBatch | None:
         try:
@@ -190,7 +194,7 @@ class Loop:
     def _slices(self, steps: range) -> Iterator[Slice]:
         for update in map(self.plan.schedule.update, steps):
             for places in self.plan.split(update.shape).micro_batches(self.world.rank):
-                yield Slice(update.position, update.videos, places, update.shape.frames, update.shape.side)
+                yield Slice(update.position, update.videos, places, update.shape.frames, update.shape.size)
 
 
 def _is_due(update: Update, steps: int | None, epochs: int | None) -> bool:

@@ -8,15 +8,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from dsvideo.data.sources.write import write_rows
 from dsvideo.engine.engine import Engine
 from dsvideo.engine.monitor import Monitor
 from dsvideo.plan.deepspeed.layout import engine_config
 from dsvideo.plan.explain import summary
 from dsvideo.plan.schedule import Update
-from dsvideo.runs import best, checkpoints, folder, names, videos
+from dsvideo.runs import best, checkpoints, folder, published, videos
 from dsvideo.runs.config import write_config
 from dsvideo.runs.metrics import Metrics, Row, changed_logs
+from dsvideo.system import run_files as names
 from dsvideo.system.files import replacing, writing
 from dsvideo.system.versions import VERSION
 from dsvideo.train.job import Job
@@ -26,15 +29,22 @@ from dsvideo.weights.files.native import describe
 class Recorder:
     """Making one puts the folder back to the update that the run continues from."""
 
-    def __init__(self, job: Job, engine: Engine, monitors: Mapping[str, Any]) -> None:
+    def __init__(self, job: Job, engine: Engine, monitors: Mapping[str, Any], read: Callable[[str], Tensor]) -> None:
+        """`read` gives the weights that the engine started with."""
         self.path, self.console = job.folder, job.console
         self.saved_at = time.monotonic()
         self._job, self._engine, self._world = job, engine, job.world
         self._metadata = describe(job.plan.architecture) | {"provenance": job.provenance.stored()}
-        self._saved_step = job.done
+        self._saved_step, self._published = job.done, job.task.published_shapes()
         self._monitor = Monitor({}, job.folder)
         self._videos = self._on_first(self._sample_videos)
         self._on_first(partial(self._open, monitors))
+        self._frozen = job.start and job.start.get("frozen")
+        self._frozen = self._frozen or self._on_first(
+            partial(published.store_frozen, self.path, job.frozen_shapes, read)
+        )
+        if self._frozen:
+            self._metadata["frozen"] = str(self._frozen["crc32"])
         self._contest = self._find_contest()
         self._best = self._on_first(self._value_to_beat)
 
@@ -53,10 +63,12 @@ class Recorder:
         self._best = float(scores[contest.score])
         metadata = self._metadata | {"step": str(step), contest.score: str(self._best)}
         staged = best.staged(self.path)
-        file = checkpoints.write_state(self._engine.state, checkpoints.WEIGHTS, staged, metadata, self._world)
+        file = checkpoints.write_state(self._engine.state, checkpoints.PARAMETERS, staged, metadata, self._world)
+        if self._published != self._engine.state.shapes:
+            file = self._on_first(partial(published.complete, staged, staged, self._published))
         self._on_first(partial(best.commit, self.path, contest, step, self._best, file))
 
-    def save(self, step: int) -> None:
+    def save(self, step: int, ended_early: bool = False) -> None:
         if step == self._saved_step:
             return
         record = {
@@ -64,10 +76,15 @@ class Recorder:
             "began_with": self._job.start.get("began_with") if self._job.start else VERSION,
             "identity": self._job.identity,
             "started_from": self._job.settings.options.finetune,
+            "ended_early": ended_early,
+            "frozen": self._frozen,
             "videos": self._videos,
             "logs": self._on_first(lambda: self._metrics.sync()),
         }
-        metadata = self._metadata | {"step": str(step), "updates": str(len(self._job.plan.schedule))}
+        metadata = self._metadata | {
+            "step": str(step),
+            "updates": str(step if ended_early else len(self._job.plan.schedule)),
+        }
         saved = checkpoints.save(self.path / names.CHECKPOINTS, self._engine.state, record, metadata, self._world)
         self._on_first(partial(self._tidy, saved))
         self._saved_step, self.saved_at = step, time.monotonic()
@@ -84,7 +101,7 @@ class Recorder:
     def _open(self, monitors: Mapping[str, Any]) -> None:
         job = self._job
         describe_run(job)
-        folder.settle_checkpoints(self.path, job.start)
+        folder.settle_checkpoints(self.path, job.start, self._published)
         checkpoints.prune(self.path / names.CHECKPOINTS, job.settings.options.keep_checkpoints)
         if job.start:
             for log in changed_logs(self.path, job.done, job.start.get("logs")):
@@ -95,8 +112,7 @@ class Recorder:
     def _open_metrics(self) -> Metrics:
         job, plan = self._job, self._job.plan
         constants = {"train_weight_decay": plan.recipe.weight_decay, "n_parameters": plan.load().trained_parameters}
-        scales = [job.task.rate_scale(name) for name in self._engine.state.shapes(checkpoints.WEIGHTS)]
-        least_rate_scale = min(scale for scale in scales if scale)
+        least_rate_scale = min(map(job.task.rate_scale, self._engine.state.shapes))
         epochs_done = plan.schedule.update(job.done).epochs_done if job.done else 0
         return Metrics(self.path, job.done, epochs_done, constants, least_rate_scale)
 
@@ -118,7 +134,7 @@ class Recorder:
         return best.value_to_beat(self.path, self._contest, self.console)
 
     def _tidy(self, newest: Path) -> None:
-        checkpoints.publish(newest, self.path / names.WEIGHTS)
+        published.publish(newest, self._published)
         checkpoints.prune(self.path / names.CHECKPOINTS, self._job.settings.options.keep_checkpoints)
 
     def _on_first(self, write: Callable[[], Any]) -> Any:

@@ -8,13 +8,13 @@ import torch
 
 from dsvideo.distributed.world import World
 from dsvideo.errors import UserError
-from dsvideo.runs import checkpoints, folder, identity, names, videos
+from dsvideo.parts import SETTINGS
+from dsvideo.runs import checkpoints, folder, identity, videos
 from dsvideo.runs.metrics import has_updates
 from dsvideo.runs.records import Record
-from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.fields import Options
+from dsvideo.system import run_files as names
 from dsvideo.system.files import writing
-from dsvideo.tasks import task_type
 from dsvideo.tasks.datasets import Datasets
 from dsvideo.tasks.task import Task
 from dsvideo.train.console import Console
@@ -53,14 +53,13 @@ def began_before_0_3(start: Record | None) -> bool:
 def identify(task: Task, data: Datasets, weights_fingerprint: str | None, device: torch.device) -> dict[str, Any]:
     """All that decides a run's updates."""
     recipe = task.recipe
-    left_out = {"model", "nb_classes", *Architecture.__dataclass_fields__, *recipe.watch_only}
+    left_out = {"model", "nb_classes", *SETTINGS, *recipe.watch_only}
     return {
         "task": recipe.task,
         **recipe.model_dump(mode="json", exclude=left_out),
         "architecture": task.architecture.stored(),
-        "own_parts": task.own_parts(),
-        "own_task": None if type(task) is task_type(recipe.task) else type(task).__name__,
-        "own_behaviour": task.own_behaviour(device),
+        "own_task": None,
+        **task.identity(device),
         "finetune": weights_fingerprint,
         "data_path": videos.describe_names(data.train),
     }
@@ -98,9 +97,10 @@ def finish_without_training(job: Job) -> None:
     with writing(job.folder):
         if not checkpoints.listed(job.folder / names.CHECKPOINTS):  # The checkpoint is that of --resume.
             describe_run(job)
-        folder.settle_checkpoints(job.folder, job.start)
+        folder.settle_checkpoints(job.folder, job.start, job.task.published_shapes())
     updates = len(job.plan.schedule)
-    state = "is finished" if job.done >= updates else "has already reached --max_steps"
+    ended_early = job.start and job.start.get("ended_early")
+    state = "is finished" if job.done >= updates or ended_early else "has already reached --max_steps"
     job.console.say(f"The run in {job.folder} {state}, at update {job.done:,} of {updates:,}. Nothing to do.")
 
 
@@ -131,15 +131,8 @@ def _check_settings(job: Job, earlier: identity.Identity) -> None:
 
 
 def _checkpoint_fits(job: Job) -> bool:
-    """Whether the checkpoint has exactly the weights of this model, and moments for those that are trained."""
-    if not job.start:
-        return True
-    path = Path(job.start["path"])
-    shapes = job.task.parameter_shapes()
-    trained = {name for name in shapes if job.task.rate_scale(name)}
-    if checkpoints.stored_shapes(path, checkpoints.WEIGHTS) != shapes:
-        return False
-    return checkpoints.stored_shapes(path, checkpoints.MOMENTS[0]).keys() == trained
+    """Whether the checkpoint has moments for exactly the parameters that are trained."""
+    return not job.start or checkpoints.trained_shapes(Path(job.start["path"])) == job.task.trained_shapes()
 
 
 def _check_videos(job: Job, start: Record) -> None:

@@ -18,16 +18,15 @@ from dsvideo.distributed.stop import Stop
 from dsvideo.distributed.world import World, join
 from dsvideo.engine.engine import Engine
 from dsvideo.engine.monitor import monitor_config
-from dsvideo.engine.shards import WEIGHTS
 from dsvideo.engine.trial import confirm, on_out_of_memory, out_of_memory
 from dsvideo.errors import ReportedElsewhere, UserError
 from dsvideo.plan.explain import summary
 from dsvideo.plan.explain.advice import advise
 from dsvideo.plan.explain.command import launch_words
 from dsvideo.plan.planner import make_plan
-from dsvideo.runs import checkpoints, folder, names
-from dsvideo.settings.architecture import Architecture
+from dsvideo.runs import checkpoints, folder
 from dsvideo.settings.load import Settings
+from dsvideo.system import run_files as names
 from dsvideo.system.printing import escaping_output
 from dsvideo.system.versions import check_deepspeed
 from dsvideo.tasks import task_type
@@ -38,6 +37,7 @@ from dsvideo.train.job import Job
 from dsvideo.train.leaks import screen
 from dsvideo.train.loop import Loop, OnUpdate
 from dsvideo.train.recorder import Recorder
+from dsvideo.train.resolve import resolve
 from dsvideo.train.start import StartingWeights
 
 _SAVE_RATE = 100e6  # bytes a second that a slow network disk takes
@@ -47,13 +47,13 @@ _SAVE_RATE = 100e6  # bytes a second that a slow network disk takes
 def train(
     settings: Settings,
     launcher: Launcher | None = None,
-    own_task: type[Task] | None = None,
+    own_task: Task | None = None,
     on_update: OnUpdate | None = None,
 ) -> "Run":
     """Start or continue a run, on whatever ranks a launcher has started, until it is finished or stopped."""
     launcher = launcher or Launcher()
     with join(settings.options.startup_timeout) as world:
-        run = Run(settings, world, launcher, own_task or task_type(settings.task))
+        run = Run(settings, world, launcher, own_task or task_type(settings.task)())
         run.train(on_update)
     return run
 
@@ -61,8 +61,8 @@ def train(
 class Run:
     """Only rank 0 touches the run folder and the weights, so hosts need not share a file system."""
 
-    def __init__(self, settings: Settings, world: World, launcher: Launcher, task_type: type[Task]) -> None:
-        self.settings, self.world, self.launcher, self.task_type = settings, world, launcher, task_type
+    def __init__(self, settings: Settings, world: World, launcher: Launcher, task: Task) -> None:
+        self.settings, self.world, self.launcher, self.task = settings, world, launcher, task
         self.console = Console(speaks=world.rank == 0)
         default = Path("runs", settings.recipe.run_name.format(recipe=settings.name))
         self.folder = Path(settings.options.output_dir or default).expanduser()
@@ -82,9 +82,13 @@ class Run:
             with world.together():
                 monitors = monitor_config(options, job.plan.layout.file, self.folder)
                 if world.rank == 0:
-                    folder.check_space(self.folder, job.checkpoint_bytes, options.keep_checkpoints, self.console)
+                    folder.check_space(
+                        self.folder, job.checkpoint_bytes, job.other_bytes, options.keep_checkpoints, self.console
+                    )
             if options.time_limit:
-                stop.deadline = self.launcher.started + options.time_limit - job.checkpoint_bytes / _SAVE_RATE
+                stop.deadline = (
+                    self.launcher.started + options.time_limit - (job.checkpoint_bytes + job.other_bytes) / _SAVE_RATE
+                )
 
             pool = stack.enter_context(Pool(job.plan.machine.workers))
             if world.device.type == "cuda":
@@ -95,49 +99,40 @@ class Run:
             with on_out_of_memory(out_of_memory(job.plan)):
                 engine = Engine(job.task, job.plan, world, options.verbose)
                 stack.callback(engine.close)
+                engine.state.load(checkpoints.PARAMETERS, read_weights)
                 if job.start:
-                    checkpoints.restore(Path(job.start["path"]), engine.state, job.start)
-                elif read_weights:
-                    engine.state.load(WEIGHTS, read_weights)
+                    checkpoints.restore_optimiser(Path(job.start["path"]), engine.state, job.start)
+                recorder = Recorder(job, engine, monitors, read_weights)
                 del read_weights  # This frees the file that the weights came from.
-                recorder = Recorder(job, engine, monitors)
                 stack.callback(recorder.close)
                 Loop(job, engine, recorder, pool, stop).run(on_update)
         if stop.error:
             raise (ReportedElsewhere if world.rank else UserError)(stop.error)
         self.finished = not stop.reason
 
-    def _prepare(self, stack: ExitStack) -> tuple[Job, Callable[[str], Tensor] | None]:
-        """Settle what is to be done. The function gives each parameter's first value, unless a run continues."""
-        world = self.world
+    def _prepare(self, stack: ExitStack) -> tuple[Job, Callable[[str], Tensor]]:
+        """Settle what is to be done. The function gives the weights that the engine starts with."""
+        world, task = self.world, self.task
         with world.together():
             check_deepspeed()
         start = resume.open_folder(self.folder, self.settings.options, world, self.console, stack)
-        if resume.began_before_0_3(start):
+        is_older = resume.began_before_0_3(start)
+        if is_older:
             self.settings = self.settings.as_before_0_3()
         if not self.settings.options.data_path:
             self._make_demo_videos(stack)
+        options = self.settings.options
         with world.together():
-            data = self.task_type.read_data(
-                self.settings.recipe, self.settings.options, not resume.began_before_0_3(start)
-            )
+            data = task.read_data(self.settings.recipe, options, by_content=not is_older)
         weights = StartingWeights.find(self.settings, start, world)
-        if weights.architecture:
-            self.settings = self.settings.following(weights.architecture)
-        recipe, options = self.settings.recipe.sized_for(len(data.train)), self.settings.options
-        self.settings = replace(self.settings, recipe=recipe)
         machine = find_machine(options, world)
         with world.together():
-            architecture = self.task_type.architecture_for(recipe, data)
-            if start:  # The run keeps what it inherited then, even if its starting weights would now load otherwise.
-                architecture = architecture.inheriting(Architecture.from_stored(start["identity"]["architecture"]))
-            elif weights.architecture:
-                architecture = architecture.inheriting(weights.architecture)
-            task = self.task_type(recipe, architecture)
-            plan = make_plan(task.workload(), options, machine, len(data.train))
+            fitted = task.fitted(self.settings.recipe, data)
+            self.settings, workload = resolve(self.settings, weights.architecture, len(data.train), fitted)
+            plan = make_plan(task.bind(workload).workload, options, machine, len(data.train))
             identity = resume.identify(task, data, weights.fingerprint, world.device)
             earlier = weights.provenance(self.settings, start) if world.rank == 0 else Provenance()
-        data, provenance, caveats = screen(data, self.settings, earlier, resume.began_before_0_3(start), world)
+        data, provenance, caveats = screen(data, self.settings, earlier, is_older, world)
         job = Job(
             self.settings, task, data, plan, self.folder, identity, start, world, self.console, provenance, caveats
         )
@@ -148,7 +143,7 @@ class Run:
             check_decoder(options.decoder)
         resume.check_ranks_agree(job)
         with world.together():
-            return job, None if start else weights.reader(task, self.console)
+            return job, weights.reader(task, start, self.console)
 
     def _make_demo_videos(self, stack: ExitStack) -> None:
         videos = self.folder / names.DEMO_VIDEOS

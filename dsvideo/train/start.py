@@ -9,20 +9,18 @@ from torch import Tensor
 
 from dsvideo.data.provenance import Provenance
 from dsvideo.distributed.world import World
+from dsvideo.parts import Architecture
+from dsvideo.runs import checkpoints
 from dsvideo.runs.origins import Origins
-from dsvideo.settings.architecture import SIZES, Architecture
 from dsvideo.settings.load import Settings
 from dsvideo.tasks.task import Task
 from dsvideo.train.console import Console
+from dsvideo.train.resolve import stated_model
 from dsvideo.weights.load import Weights, match, open_weights
 
 
 def open_named_weights(settings: Settings) -> Weights:
-    """The weights that `finetune` names. What the user has stated fills in what their file does not say."""
-    recipe = settings.recipe
-    size = SIZES[recipe.model] if "model" in settings.stated else {}
-    stated = recipe.model_dump(include=set(Architecture.__dataclass_fields__) & settings.stated)
-    return open_weights(str(settings.options.finetune), {**size, **stated}, recipe.trains_everything)
+    return open_weights(str(settings.options.finetune), stated_model(settings), settings.recipe.trains_everything)
 
 
 @dataclass
@@ -48,7 +46,11 @@ class StartingWeights:
         if start and (not source or (source == start["started_from"] and not Path(source).exists())):
             return start["identity"]["architecture"], start["identity"]["finetune"]
         self._opened = open_named_weights(settings)
-        return self._opened.architecture.stored(), self._opened.fingerprint
+        model = self._opened.architecture
+        if start:  # The run keeps what it inherited then, even if its starting weights would now load otherwise.
+            then = Architecture.from_stored(start["identity"]["architecture"]).encoder
+            model = model.but(**{name: getattr(then, name) for name in then.inherited})
+        return model.stored(), self._opened.fingerprint
 
     def provenance(self, settings: Settings, start: dict[str, Any] | None) -> Provenance:
         """What the run has learnt from before this process. Call it on rank 0."""
@@ -56,9 +58,11 @@ class StartingWeights:
             return Origins(open_weights(start["path"]), settings.options.data_path).provenance
         return Origins(self._opened).passed_on() if self._opened else Provenance()
 
-    def reader(self, task: Task, console: Console) -> Callable[[str], Tensor]:
-        """A function that gives each parameter's first value: the stored one, or else a new one."""
-        shapes = task.parameter_shapes()
+    def reader(self, task: Task, start: dict[str, Any] | None, console: Console) -> Callable[[str], Tensor]:
+        """A function that gives each parameter's value on rank 0: the checkpoint's, the stored one, or a new one."""
+        if start:
+            return checkpoints.weights_reader(Path(start["path"]))
+        shapes = task.published_shapes() | task.parameter_shapes()
         matched = match(self._opened, task.architecture, shapes) if self._opened else None
         if matched:
             console.say(matched.summary)

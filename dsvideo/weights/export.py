@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from dsvideo.errors import UserError
+from dsvideo.parts import PixelDecoder
 from dsvideo.system.outputs import claiming
-from dsvideo.weights.fit.matching import DECODER_FIELDS
 from dsvideo.weights.formats import huggingface, onnx, original
 from dsvideo.weights.load import Weights, fill, fit, open_weights
 
@@ -16,15 +16,15 @@ _WRITERS = {"hf": huggingface, "videomae": original}
 def export(source: str, format: str, folder: Path, **stated: Any) -> tuple[str, list[Path]]:
     """Returns what was loaded, and the files written. Replaces nothing but an earlier export."""
     weights = open_weights(source, stated)
-    if weights.trained.custom_head:
+    if weights.architecture.head.own_module:
         raise UserError(
-            f"{source} has a head of your own ({weights.trained.custom_head}), which no format describes. "
+            f"{source} has a head of your own ({weights.architecture.head.own_module}), which no format describes. "
             "Load it with dsvideo.load_model(weights, head=module), and export that model with torch."
         )
     if format == "onnx":
         files = onnx.files(folder)
         with claiming("export", files, inputs=[weights.path]) as outputs:
-            model, matched = fit(weights, **{**stated, **dict.fromkeys(DECODER_FIELDS, 0)})
+            model, matched = fit(weights, for_features=not weights.architecture.classes, **stated)
             verdict = onnx.write(outputs, folder, fill(model, matched))
         return f"{matched.summary}\n{verdict}", files
 
@@ -32,14 +32,14 @@ def export(source: str, format: str, folder: Path, **stated: Any) -> tuple[str, 
     # No other library standardises targets, so the head is made to answer in their own units.
     model, matched = fit(weights, **stated, target_mean=(), target_std=())
     missing = writer.cannot_hold(model.architecture)
-    if weights.trained.needs_float64:
+    if weights.architecture.head.needs_float64:
         missing.append("numbers that need float64")
     if missing:
         raise UserError(
             f"The {format} format cannot hold {' or '.join(missing)}, which {source} has. "
             "Use --format onnx, or dsvideo.load_model in Python."
         )
-    if matched.tensors.keys() != dict(model.named_parameters()).keys():
+    if not (model.architecture.classes or isinstance(model.architecture.head, PixelDecoder)):
         raise UserError(f"{source} has neither a head nor a decoder. Export a pretrained or fine-tuned model.")
     if format == "hf" and (folder / "metrics.jsonl").exists():
         raise UserError(f"{folder} is a run folder. Give another --output_dir, such as {folder / format}.")

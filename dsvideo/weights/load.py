@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,49 +12,33 @@ import torch
 from torch import nn
 
 from dsvideo.data.provenance import Provenance
-from dsvideo.errors import UserError
-from dsvideo.models import Classifier, MaskedAutoencoder, Model
-from dsvideo.settings.architecture import Architecture
+from dsvideo.errors import UserError, did_you_mean
+from dsvideo.models import Model
+from dsvideo.parts import SETTINGS, Architecture, PixelDecoder
 from dsvideo.weights import formats
 from dsvideo.weights.files import checksum
-from dsvideo.weights.files.json_file import checked_architecture
 from dsvideo.weights.files.locate import licence_in, locate, refuse_by_config
 from dsvideo.weights.files.stored import Lazy, Stored, bare
 from dsvideo.weights.fit.adapt import adopt_position_tables, fold_normalisation
 from dsvideo.weights.fit.inflate import inflate, is_image_model
-from dsvideo.weights.fit.matching import DECODER_FIELDS, Match, match_tensors
+from dsvideo.weights.fit.matching import Match, match_tensors
 from dsvideo.weights.fit.shapes import infer_architecture, unknown_heads
-
-_NO_HEAD: dict[str, Any] = {"classes": (), "target_mean": (), "target_std": ()}
 
 
 @dataclass(frozen=True)
 class Weights:
     source: str
     path: Path
-    trained: Architecture  # the model that was saved
+    architecture: Architecture
     stored: Stored  # its tensors, by `bare` name, and what else the source says
     unadapted: Mapping[str, Lazy]  # the tensors as the format's reader gave them
 
     @property
-    def architecture(self) -> Architecture:
-        """The model that dsvideo can build from them. It has no classes if the head was a user's own module."""
-        return replace(self.trained, **_NO_HEAD) if self.trained.custom_head else self.trained
-
-    @property
-    def tensors(self) -> Mapping[str, Lazy]:
-        return self.stored.tensors
-
-    @property
     def notes(self) -> list[str]:
         notes = [*self.stored.notes, *self.stored.cautions]
-        if self.trained.custom_head:
-            notes.append(_about_custom_head(self.trained))
+        if self.architecture.head.own_module:
+            notes.append(_about_custom_head(self.architecture))
         return notes
-
-    @property
-    def is_ours(self) -> bool:
-        return "dsvideo" in self.stored.extras or "architecture" in self.stored.extras
 
     @cached_property
     def provenance(self) -> Provenance | None:
@@ -81,7 +65,7 @@ class Weights:
 
 
 def open_weights(source: str, stated: Mapping[str, Any] | None = None, trains_embedding: bool = False) -> Weights:
-    """`stated` holds fields of `Architecture`, which fill in what the file does not say.
+    """`stated` holds settings of the model, which fill in what the file does not say.
 
     `trains_embedding` decides how an image model's embedding is spread over the frames of a token.
     """
@@ -95,11 +79,11 @@ def open_weights(source: str, stated: Mapping[str, Any] | None = None, trains_em
     if "blocks.0.mlp.fc1.weight" not in stored.tensors:
         refuse_by_config(path.parent, source)  # A config says best what this is.
     if is_image_model(stored):
-        inflate(source, stored, stated.get("tubelet_size", Architecture.tubelet_size), trains_embedding)
-    architecture = infer_architecture(source, stored, stated)
+        inflate(source, stored, stated.get("tubelet_size", 2), trains_embedding)
+    architecture = stored.architecture or infer_architecture(source, stored, stated)
     fold_normalisation(stored)
     if adopt_position_tables(source, stored, architecture):
-        architecture = replace(architecture, positions="learnt")
+        architecture = architecture.but(positions="learnt")
     licence = licence_in(path.parent)
     if licence:
         stored.notes.insert(0, f"Licence: {licence}.")
@@ -108,11 +92,11 @@ def open_weights(source: str, stated: Mapping[str, Any] | None = None, trains_em
 
 def match(weights: Weights, target: Architecture, shapes: Mapping[str, Any]) -> Match:
     """Which of the parameters in `shapes` come from `weights`. Raises unless all of the encoder does."""
-    return match_tensors(weights.source, weights.trained, weights.stored, target, shapes)
+    return match_tensors(weights.source, weights.architecture, weights.stored, target, shapes)
 
 
 def load_model(source: str, head: nn.Module | None = None, **stated: Any) -> Model:
-    """A classifier or an autoencoder, in fp32 on the CPU. `stated` are fields of `Architecture`.
+    """The model, in fp32 on the CPU. `stated` are settings of it.
 
     `head` is the module that stood in for the linear head in training, if one did. It gets its stored values.
     Whatever may make the outputs differ from the source's own is a warning.
@@ -120,35 +104,37 @@ def load_model(source: str, head: nn.Module | None = None, **stated: Any) -> Mod
     weights = open_weights(source, stated)
     model, matched = fit(weights, head, **stated)
     cautions = list(weights.stored.cautions)
-    if weights.trained.custom_head and head is None:
-        cautions.append(_about_custom_head(weights.trained))
+    if weights.architecture.head.own_module and head is None:
+        cautions.append(_about_custom_head(weights.architecture))
     for caution in cautions:
         warnings.warn(f"{source}: {caution}", stacklevel=3)
     return fill(model, matched)
 
 
-def fit(weights: Weights, head: nn.Module | None = None, **changes: Any) -> tuple[Model, Match]:
+def fit(
+    weights: Weights, head: nn.Module | None = None, for_features: bool = False, **changes: Any
+) -> tuple[Model, Match]:
     """The model that `weights` are of, still without values, with `changes` such as another frame count."""
-    if head is not None and not weights.trained.custom_head:
+    for name in changes.keys() - SETTINGS:
+        raise UserError(f"A model has no {name[:40]}.{did_you_mean(name, SETTINGS)}")
+    saved = weights.architecture
+    if head is not None and not saved.head.own_module:
         raise UserError(f"{weights.source} was not trained with a head of your own. Leave head out.")
-    start = weights.architecture if head is None else weights.trained
-    changes = {name: value for name, value in changes.items() if value is not None}
-    target = checked_architecture(asdict(start) | changes, weights.source)
-    if target.decoder_embed_dim and not target.decoder_num_heads:
-        raise unknown_heads(weights.source, "decoder", target.decoder_embed_dim)
-
+    target = saved.but(**{name: value for name, value in changes.items() if value is not None})
+    if for_features or (saved.head.own_module and head is None):
+        target = replace(target, head=target.head.for_features)
+    if isinstance(target.head, PixelDecoder) and not target.head.heads:
+        raise unknown_heads(weights.source, "decoder", target.head.width)
     with torch.device("meta"):  # Nothing is allocated until the tensors are known to fit.
-        model = _model_for(target, weights)
+        model = target.build()
     if head is not None:
         model.head = head
-    matched = match(weights, target, {name: value.shape for name, value in model.named_parameters()})
-    if head is not None and any(f"head.{name}" not in matched.tensors for name, _ in head.named_parameters()):
-        raise UserError(f"The parameters of this head are not those in {weights.source}. Give the one that it had.")
-    lost_decoder = target.decoder_embed_dim and "mask_token" not in matched.tensors
-    lost_head = target.classes and head is None and "head.weight" not in matched.tensors
-    if lost_decoder or lost_head:
-        fields = (*DECODER_FIELDS, "classes", "pooling", "problem_type", "custom_head")
-        wrong = [name for name in fields if getattr(start, name) != getattr(target, name)]
+    shapes = {name: value.shape for name, value in model.named_parameters()}
+    matched = match(weights, target, shapes)
+    if any(bare(name).startswith(target.head.tensors) for name in shapes.keys() - matched.tensors.keys()):
+        if head is not None:
+            raise UserError(f"The parameters of this head are not those in {weights.source}. Give the one that it had.")
+        wrong = [name for name, value in saved.head.settings.items() if value != target.head.settings[name]]
         raise UserError(f"{weights.source} was not trained with this {' and '.join(wrong)}. Leave it out.")
     for layer in model.modules():
         if any(parameter.is_meta for parameter in layer.parameters(recurse=False)):
@@ -160,21 +146,8 @@ def fit(weights: Weights, head: nn.Module | None = None, **changes: Any) -> tupl
 def fill(model: Model, matched: Match) -> Model:
     for name, parameter in model.named_parameters():
         value = matched.get(name)
-        if value is not None:
-            parameter.copy_(value)
-        elif parameter.numel():
-            parameter.copy_(model.initial_value(name, parameter.shape, seed=0))
+        parameter.copy_(model.initial_value(name, parameter.shape, seed=0) if value is None else value)
     return model.eval()
-
-
-def _model_for(target: Architecture, weights: Weights) -> Model:
-    """Without a head or a decoder, it is whichever kind of model ends in the norm that the weights have."""
-    if target.classes:
-        return Classifier(target)
-    ends_as_classifier = target.norm_before_pooling or "fc_norm.weight" in weights.tensors
-    if ends_as_classifier and not target.decoder_embed_dim:
-        return Classifier(target)
-    return MaskedAutoencoder(target)
 
 
 def _by_bare_name(tensors: Mapping[str, Lazy]) -> dict[str, Lazy]:
@@ -187,6 +160,6 @@ def _by_bare_name(tensors: Mapping[str, Lazy]) -> dict[str, Lazy]:
 
 def _about_custom_head(trained: Architecture) -> str:
     return (
-        f"Its head is a module of your own ({trained.custom_head}), which dsvideo cannot build, so it gives only "
+        f"Its head is a module of your own ({trained.head.own_module}), which dsvideo cannot build, so it gives only "
         "features. For its answers, give that module as head= to dsvideo.load_model, evaluate or predict."
     )

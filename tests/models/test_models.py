@@ -13,7 +13,8 @@ from dsvideo.models.layers.block import configure_blocks
 from dsvideo.models.layers.linear import BlockLinear
 from dsvideo.models.layers.norm import LayerNorm
 from dsvideo.models.layers.positions import FixedPositions
-from dsvideo.settings.architecture import SIZES, Architecture
+from dsvideo.parts import Architecture
+from dsvideo.settings.models import SIZES
 from dsvideo.tasks.pretrain.masks import tube_mask
 
 AUTOENCODER = Architecture(32, 2, 2, 16, 2, 2, input_size=48)

@@ -9,7 +9,7 @@ import torch
 from dsvideo.errors import UserError
 from dsvideo.models.layers.motion import blended, distances, moving_tokens, strongest
 from dsvideo.models.layers.tokens import cut
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture
 from tests.weights.tiny import AUTOENCODER, CLASSIFIER, clips_for, make
 
 GRID = Architecture(8, 1, 1, patch_size=4, input_size=56)  # the published 8 x 14 x 14 tokens, of fewer pixels

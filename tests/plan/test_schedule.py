@@ -58,7 +58,7 @@ def test_multigrid():
     assert {u.shape for u in updates if u.position >= 0.875 * 150 * 20_480} == {Shape(16, 224)}
     for update in updates:
         assert update.lr == pytest.approx(update.shape.rate * plain.update(update.position // 2048 + 1).lr)
-        assert 0.95 < update.shape.batches * update.shape.frames * update.shape.side**2 / (16 * 224**2) < 1.05
+        assert 0.95 < update.shape.batches * update.shape.frames * update.shape.size**2 / (16 * 224**2) < 1.05
 
 
 def test_multigrid_keeps_whole_periods_of_dual_masking():

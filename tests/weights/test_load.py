@@ -7,7 +7,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from dsvideo.errors import UserError
-from dsvideo.settings.architecture import SIZES, Architecture
+from dsvideo.parts import Architecture
+from dsvideo.settings.models import SIZES
 from dsvideo.weights.files.stored import Lazy, Stored, bare
 from dsvideo.weights.fit.shapes import infer_architecture
 from dsvideo.weights.load import fill, load_model, match, open_weights

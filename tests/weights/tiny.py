@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from dsvideo.models import build_model
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture
 from dsvideo.weights.files.native import describe, write_tensors
 
 ENCODER = Architecture(24, 2, 3, num_frames=4, input_size=32, patch_size=8, sampling_rate=2)

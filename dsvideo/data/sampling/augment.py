@@ -17,6 +17,7 @@ from av.video.reformatter import Interpolation, VideoReformatter
 from PIL import Image
 
 from dsvideo.errors import UserError
+from dsvideo.settings.values import Size
 
 SCALES = (1, 0.875, 0.75, 0.66)
 SCALE_PAIRS = [(w, h) for i, w in enumerate(SCALES) for j, h in enumerate(SCALES) if abs(i - j) <= 1]
@@ -56,35 +57,38 @@ class Resize:
         return [red, green, blue]
 
 
-def multiscale_box(width: int, height: int, size: int, rng: np.random.Generator) -> Box:
-    """Pretraining's crop: one of 10 shapes at one of 13 places."""
-    short = min(width, height)
-    scales = SCALE_PAIRS[rng.integers(len(SCALE_PAIRS))]
-    sides = (max(1, int(short * scale)) for scale in scales)
-    # As published, a side within two pixels of the model's size becomes that size.
-    w, h = (min(size, short) if abs(side - size) < 3 else side for side in sides)
+def multiscale_box(width: int, height: int, size: Size, rng: np.random.Generator) -> Box:
+    """Pretraining's crop: one of 10 shapes at one of 13 places, within the largest box of the clip's proportions."""
+    largest = min(width, height * size.width // size.height), min(height, width * size.height // size.width)
+    sides = []
+    for most, scale, wanted in zip(largest, SCALE_PAIRS[rng.integers(len(SCALE_PAIRS))], reversed(size), strict=True):
+        side = int(most * scale)
+        # As published, a side within two pixels of the model's size becomes that size.
+        sides.append(max(1, min(wanted, most) if abs(max(1, side) - wanted) < 3 else side))
+    w, h = sides
     x, y = OFFSETS[rng.integers(len(OFFSETS))]
     return Box(x * ((width - w) // 4), y * ((height - h) // 4), w, h)
 
 
 def random_box(
-    width: int, height: int, area: tuple[float, float], aspect: float, rng: np.random.Generator
+    width: int, height: int, area: tuple[float, float], aspect: float, rng: np.random.Generator, around: float = 1
 ) -> Box | None:
-    """A box with a share of the area in `area` and sides in a ratio up to `aspect`, if ten tries find one."""
+    """A box with a share of the area in `area`, and proportions near `around`, if ten tries find one."""
     for _ in range(10):
         pixels = rng.uniform(*area) * width * height
-        ratio = aspect ** rng.uniform(-1, 1)
+        ratio = around * aspect ** rng.uniform(-1, 1)
         w, h = round(math.sqrt(pixels * ratio)), round(math.sqrt(pixels / ratio))
         if 0 < w <= width and 0 < h <= height:
             return Box(int(rng.integers(width - w + 1)), int(rng.integers(height - h + 1)), w, h)
     return None
 
 
-def resized_crop_box(width: int, height: int, least_area: float, rng: np.random.Generator) -> Box:
-    """Fine-tuning's crop. Where none fits, the largest central one of an allowed shape."""
-    w, h = min(width, round(height * 4 / 3)), min(height, round(width * 4 / 3))
-    central = Box((width - w) // 2, (height - h) // 2, w, h)
-    return random_box(width, height, (least_area, 1), 4 / 3, rng) or central
+def resized_crop_box(width: int, height: int, least_area: float, size: Size, rng: np.random.Generator) -> Box:
+    """Fine-tuning's crop, of about the clip's proportions. Where none fits, the largest central one."""
+    around = size.width / size.height
+    w, h = min(width, round(height * around * 4 / 3)), min(height, round(width / around * 4 / 3))
+    central = Box((width - w) // 2, (height - h) // 2, max(1, w), max(1, h))
+    return random_box(width, height, (least_area, 1), 4 / 3, rng, around) or central
 
 
 def erase(clip: np.ndarray, rng: np.random.Generator) -> None:

@@ -1,9 +1,9 @@
-"""From a video to uint8 clips, (n, 3, T, S, S). Each function decodes once and is pure."""
+"""From a video to uint8 clips, (n, 3, T, H, W). Each function decodes once and is pure."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from einops import rearrange
@@ -13,48 +13,20 @@ from dsvideo.data.decode.reader import Reader
 from dsvideo.data.decode.span import Span
 from dsvideo.data.sampling.augment import Box, Resize, erase, multiscale_box, rand_augment, resized_crop_box
 from dsvideo.data.video import Video
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Clip
 
 Seed = tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class ClipSpec:
-    num_frames: int
-    sampling_rate: int
-    input_size: int
-    sampling: str = "dense"  # or "segments": one frame from each of num_frames equal parts
-    short_side_size: int | None = None  # of test views before cropping; None for input_size
+class ClipSpec(Clip):
+    """A model's clip, and how this reading of a video departs from it."""
+
+    short_side_size: int | None = None  # of test views before cropping; None to just cover the clip
     decoder: str = "auto"
     aa: str | None = None  # a timm RandAugment string
     hflip: bool = False
     reprob: float = 0.0  # the chance of random erasing
     crop_scale: float = 0.08  # the least area of the random resized crop
-    fps: float | None = None  # the rate at which frames are counted; None for each file's own
-    window_seconds: float | None = None  # the length of a sliding window whose frames are spread by segments
-
-    @classmethod
-    def of(cls, architecture: Architecture | type[Architecture], **fields: Any) -> "ClipSpec":
-        """The clips that a model takes, with other `fields` set or changed. The class gives the published ones."""
-        spec = cls(
-            num_frames=architecture.num_frames,
-            sampling_rate=architecture.sampling_rate,
-            input_size=architecture.input_size,
-            sampling=architecture.sampling,
-            fps=architecture.fps,
-            window_seconds=architecture.window_seconds,
-        )
-        return replace(spec, **fields)
-
-    @property
-    def span(self) -> int:
-        """The frames of a video that one dense clip stands for."""
-        return self.num_frames * self.sampling_rate
-
-    @property
-    def views(self) -> tuple[int, int]:
-        """The clips, and the crops of each, that give a video's answer. They cover the whole picture."""
-        return (2 if self.sampling == "segments" else 5), 3
 
 
 class Window(NamedTuple):
@@ -66,7 +38,7 @@ class Window(NamedTuple):
 
 
 class Windows(NamedTuple):
-    clips: np.ndarray  # (windows x views, 3, T, S, S)
+    clips: np.ndarray  # (windows x views, 3, T, H, W)
     places: list[Window]  # one for each window
     total: int  # how many windows the whole video has
 
@@ -78,7 +50,7 @@ def pretrain_clips(video: Video, spec: ClipSpec, seed: Seed, repeats: int = 1) -
     @cache
     def crops(height: int, width: int) -> list[tuple[Box, Resize]]:
         boxes = [multiscale_box(width, height, size, _rng(seed, 1 + repeat)) for repeat in range(repeats)]
-        return [(box, Resize(size, size)) for box in boxes]
+        return [(box, Resize(size.width, size.height)) for box in boxes]
 
     def crop(frame: np.ndarray) -> np.ndarray:
         return np.array([resize(box.cut(frame)) for box, resize in crops(*frame.shape[:2])])
@@ -180,8 +152,8 @@ def _spread(free: int, count: int) -> list[int]:
 
 def _augment(frames: np.ndarray, spec: ClipSpec, rng: np.random.Generator) -> np.ndarray:
     images = rand_augment(frames, spec.aa, rng) if spec.aa else frames
-    box = resized_crop_box(frames.shape[2], frames.shape[1], spec.crop_scale, rng)
-    resize = Resize(spec.input_size, spec.input_size)
+    box = resized_crop_box(frames.shape[2], frames.shape[1], spec.crop_scale, spec.input_size, rng)
+    resize = Resize(spec.input_size.width, spec.input_size.height)
     clip = np.array([resize(box.cut(image)) for image in images]).swapaxes(0, 1)
     if spec.hflip and rng.random() < 0.5:
         clip = clip[..., ::-1]
@@ -191,18 +163,20 @@ def _augment(frames: np.ndarray, spec: ClipSpec, rng: np.random.Generator) -> np
 
 
 def _test_crops(spec: ClipSpec, crops: int) -> Callable[[np.ndarray], np.ndarray]:
-    """Maps a frame to (crops, 3, S, S). A picture too long for several crops to cover is squeezed until they do."""
-    size = spec.input_size
-    short = max(size, spec.short_side_size or size)
+    """Maps a frame to (crops, 3, H, W). A picture too long for several crops to cover is squeezed until they do."""
+    rows, columns = size = spec.input_size
+    zoom = Fraction(max(spec.short_side_size or 0, min(size)), min(size))
     resizer = cache(Resize)
 
     def crop(frame: np.ndarray) -> np.ndarray:
-        height, width = (side * short // min(frame.shape[:2]) for side in frame.shape[:2])
+        is_tall = frame.shape[0] * columns > frame.shape[1] * rows
+        scale = zoom * (Fraction(columns, frame.shape[1]) if is_tall else Fraction(rows, frame.shape[0]))
+        height, width = (int(side * scale) for side in frame.shape[:2])
         if crops > 1:
-            height, width = min(height, crops * short), min(width, crops * short)
+            height, width = min(height, int(crops * rows * zoom)), min(width, int(crops * columns * zoom))
         image = np.array(resizer(width, height)(frame))
-        tops = _spread(height - size, crops if height > width else 1)
-        lefts = _spread(width - size, 1 if height > width else crops)
-        return np.stack([image[:, top : top + size, left : left + size] for top in tops for left in lefts])
+        tops = _spread(height - rows, crops if is_tall else 1)
+        lefts = _spread(width - columns, 1 if is_tall else crops)
+        return np.stack([image[:, top : top + rows, left : left + columns] for top in tops for left in lefts])
 
     return crop

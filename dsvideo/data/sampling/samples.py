@@ -13,15 +13,16 @@ from dsvideo.data.sampling.clips import ClipSpec, view_clips
 from dsvideo.data.sampling.sampler import Order, Stream
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.video import Video
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture
 from dsvideo.settings.fields import Options, Recipe
+from dsvideo.settings.values import Size
 
 R = TypeVar("R", bound=Recipe)
 Sample = dict[str, Any]
 
 
 class Decoded(NamedTuple):
-    clips: np.ndarray  # (repeats, 3, T, S, S)
+    clips: np.ndarray  # (repeats, 3, T, H, W)
     row: int | None  # of the index; None for the black clips that stand in for a missing video
 
 
@@ -33,7 +34,7 @@ class Slice:
     videos: int
     places: range
     frames: int
-    side: int
+    size: Size
 
 
 class Draw(NamedTuple):
@@ -64,9 +65,9 @@ class Samples(ABC, Generic[R]):
         self.repeats = math.prod(source.views) if source and source.views else recipe.num_sample
         self._source = source
 
-    @abstractmethod
     def training_job(self, spec: ClipSpec, seed: tuple[int, ...]) -> Callable[[Video], np.ndarray]:
         """The job for a worker, which cuts `repeats` random clips from a video. It must import no torch."""
+        raise NotImplementedError
 
     @abstractmethod
     def extras(self, part: Slice, draw: Draw, partner: Draw) -> Sample:
@@ -86,16 +87,10 @@ class Samples(ABC, Generic[R]):
         return part.position + (self.partner_slot(slot, part.videos) if partner else slot)
 
     def job(self, part: Slice, position: int) -> Callable[[Video], np.ndarray]:
-        model, options = self.architecture, self.source.options
-        stride = round(model.sampling_rate * model.num_frames / part.frames)  # Fewer frames span the same time.
-        spec = ClipSpec.of(
-            model,
-            num_frames=part.frames,
-            sampling_rate=stride,
-            input_size=part.side,
-            short_side_size=options.short_side_size,
-            decoder=options.decoder,
-        )
+        clip, options = self.architecture.clip, self.source.options
+        stride = round(clip.span / part.frames)  # Fewer frames span the same time.
+        shape = {"num_frames": part.frames, "sampling_rate": stride, "input_size": part.size}
+        spec = ClipSpec.of(clip.settings | shape | options.model_dump(include={"short_side_size", "decoder"}))
         if self.source.views:
             segments, crops = self.source.views
             return partial(view_clips, spec=spec, segments=segments, crops=crops)
@@ -103,7 +98,7 @@ class Samples(ABC, Generic[R]):
 
     def sample(self, part: Slice, place: int, decoded: Mapping[int, Decoded]) -> Sample:
         """A video that is missing from `decoded` gives a black clip that counts for nothing."""
-        black = Decoded(np.broadcast_to(np.uint8(0), (self.repeats, 3, part.frames, part.side, part.side)), None)
+        black = Decoded(np.broadcast_to(np.uint8(0), (self.repeats, 3, part.frames, *part.size)), None)
         repeat = place % self.repeats
 
         def draw_at(position: int) -> Draw:

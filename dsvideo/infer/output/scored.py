@@ -14,8 +14,6 @@ from dsvideo.infer.sweep.sweep import Results
 from dsvideo.scores import Problem
 from dsvideo.system.outputs import Outputs
 
-# These keys are always there, and are None where the labels do not give them.
-_CONSTANT_KEYS = ("top1", "top5", "mean_class_top1", "top1_interval", "majority_top1", "balanced_accuracy", "macro_f1")
 _KEPT_MISTAKES = 12
 _KEPT_EXAMPLES = 20
 
@@ -34,8 +32,12 @@ class Scored:
         self._truth = problem.truth(index, self._labelled_places)
 
     def summary(self) -> dict[str, Any]:
-        summary: dict[str, Any] = dict.fromkeys(_CONSTANT_KEYS)
-        summary |= {"videos": len(self._places), "labelled": len(self._truth), "per_class": [], "mistakes": []}
+        summary: dict[str, Any] = {
+            "videos": len(self._places),
+            "labelled": len(self._truth),
+            "per_class": [],
+            "mistakes": [],
+        }
         if not len(self._truth):
             return summary
         problem, classes = self._problem, self._index.classes
@@ -43,10 +45,9 @@ class Scored:
         summary |= problem.scores(self._truth, self._labelled_answers, len(classes))
         summary |= problem.intervals(self._truth, self._labelled_answers, groups)
         summary["groups"] = len(np.unique(groups))
-        summary["mean_class_top1"] = summary["balanced_accuracy"]  # This is its older name.
         summary["per_class"] = problem.per_class(self._truth, self._labelled_answers, classes)
         summary["mistakes"] = self._mistakes()
-        return summary
+        return {key: value for key, value in summary.items() if value is not None}
 
     def examples(self) -> list[str]:
         firsts = zip(self._places[:_KEPT_EXAMPLES], self._answers, strict=False)

@@ -5,7 +5,7 @@ import math
 from dsvideo.data.decode.read import check_decoder
 from dsvideo.data.sampling.clips import ClipSpec
 from dsvideo.errors import UserError
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture
 
 MOST_TOKENS = 2**17
 MOST_VIEW_BYTES = 2**32  # Of all the views of one video, which are decoded together.
@@ -13,7 +13,7 @@ MOST_VIEW_BYTES = 2**32  # Of all the views of one video, which are decoded toge
 
 def clip_spec(architecture: Architecture, short_side_size: int | None = None, decoder: str = "auto") -> ClipSpec:
     check_decoder(decoder)
-    size = architecture.input_size
+    size = min(architecture.clip.input_size)
     if short_side_size and short_side_size < size:
         raise UserError(f"--short_side_size {short_side_size} is less than the model's crop. Give {size} or more.")
     tokens = math.prod(architecture.grid)
@@ -22,22 +22,12 @@ def clip_spec(architecture: Architecture, short_side_size: int | None = None, de
             f"A clip would have {tokens:,} tokens, over the limit of {MOST_TOKENS:,}. "
             "Lower --num_frames or --input_size."
         )
-    return ClipSpec.of(architecture, short_side_size=short_side_size, decoder=decoder)
+    return ClipSpec.of(architecture.clip.settings | {"short_side_size": short_side_size, "decoder": decoder})
 
 
 def check_views(spec: ClipSpec, segments: int, crops: int) -> None:
-    if segments * crops * 3 * spec.num_frames * spec.input_size**2 > MOST_VIEW_BYTES:
+    if segments * crops * 3 * spec.num_frames * math.prod(spec.input_size) > MOST_VIEW_BYTES:
         raise UserError(
             f"{segments} clips x {crops} crops of one video are over the limit of 4 GiB. "
             "Lower --test_num_segment or --test_num_crop."
         )
-
-
-def describe(spec: ClipSpec) -> str:
-    """This is shown because a file that does not say how its clips were taken gets the defaults."""
-    spacing = f"stride {spec.sampling_rate}"
-    if spec.sampling == "segments":
-        spacing = "one per segment"
-    elif spec.fps:
-        spacing += f" at {spec.fps:g} fps"
-    return f"{spec.num_frames} frames ({spacing}) of {spec.input_size} pixels"

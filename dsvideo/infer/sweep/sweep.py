@@ -85,7 +85,7 @@ class Sweep:
         return extents
 
     def runner(self, model: Model) -> Runner:
-        self._dtype = np.float64 if model.architecture.needs_float64 else np.float32
+        self._dtype = np.float64 if model.architecture.head.needs_float64 else np.float32
         return Runner(model, self._world.device, self._options.precision, self._options.batch_size)
 
     def run(self, runner: Runner, forward: Forward, jobs: Sequence[Job], summarise: Summarise, folder: Path) -> Results:

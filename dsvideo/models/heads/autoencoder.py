@@ -1,41 +1,27 @@
 """The pretraining model and its loss."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from dsvideo.errors import UserError
-from dsvideo.models.encoder import Trunk
-from dsvideo.models.initial import draw
+from dsvideo.models.encoder import Model, TokenEncoder
 from dsvideo.models.layers.block import stack_of_blocks
 from dsvideo.models.layers.linear import Linear
 from dsvideo.models.layers.norm import LayerNorm
-from dsvideo.models.layers.positions import make_positions
+from dsvideo.models.layers.positions import position_table
 from dsvideo.models.layers.tokens import cut
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture, Encoder, PixelDecoder
 from dsvideo.settings.recompute import TARGET_CLIPS
 
 
-class Encoder(Trunk):
-    def __init__(self, architecture: Architecture) -> None:
-        super().__init__(architecture)
-        width = architecture.encoder_embed_dim
-        self.norm = LayerNorm(width, architecture.norm_eps) if architecture.encoder_norm else nn.Identity()
-
-    def forward(self, clips: Tensor, visible: Tensor | None = None, paths: Tensor | None = None) -> Tensor:
-        return self.norm(self.encode(clips, visible, paths))
-
-
 class Decoder(nn.Module):
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, encoder: Encoder, decoder: PixelDecoder) -> None:
         super().__init__()
-        width = architecture.decoder_embed_dim
-        self.blocks = stack_of_blocks(architecture, width, architecture.decoder_depth, architecture.decoder_num_heads)
-        self.norm = LayerNorm(width, architecture.norm_eps)
-        self.head = Linear(width, architecture.token_values)
+        self.blocks = stack_of_blocks(encoder, decoder.width, decoder.depth, decoder.heads)
+        self.norm = LayerNorm(decoder.width, encoder.norm_eps)
+        self.head = Linear(decoder.width, encoder.token_values)
 
     def forward(self, x: Tensor, scored: int, paths: Tensor | None = None) -> Tensor:
         """Predicts the last `scored` tokens. The last block works on no others."""
@@ -46,8 +32,8 @@ class Decoder(nn.Module):
         return self.head(x)
 
 
-class MaskedAutoencoder(nn.Module):
-    """Clips are uint8, (clips, 3, T, H, W). Masks are token numbers, (clips, count), in three sets:
+class MaskedAutoencoder(Model):
+    """Masks are token numbers, (clips, count), in three sets:
 
     `visible` go through the encoder. `scored` are predicted. `unscored` (dual masking only) get a mask token
     as well, but are no part of the loss.
@@ -56,13 +42,14 @@ class MaskedAutoencoder(nn.Module):
     """
 
     def __init__(self, architecture: Architecture) -> None:
-        super().__init__()
-        self.architecture = architecture
-        self.mask_token = nn.Parameter(torch.empty(1, 1, architecture.decoder_embed_dim))
-        self.encoder = Encoder(architecture)
-        self.encoder_to_decoder = Linear(architecture.encoder_embed_dim, architecture.decoder_embed_dim, bias=False)
-        self.decoder = Decoder(architecture)
-        self.decoder_positions = make_positions(architecture, architecture.decoder_embed_dim)
+        super().__init__(architecture)
+        encoder, decoder = architecture.encoder, architecture.head
+        assert isinstance(decoder, PixelDecoder)
+        self.mask_token = nn.Parameter(torch.empty(1, 1, decoder.width))
+        self.encoder = TokenEncoder(architecture)
+        self.encoder_to_decoder = Linear(encoder.width, decoder.width, bias=False)
+        self.decoder = Decoder(encoder, decoder)
+        self.decoder_positions = position_table(architecture, decoder.width)
 
     def forward(
         self,
@@ -74,7 +61,7 @@ class MaskedAutoencoder(nn.Module):
     ) -> Tensor:
         """The loss of each clip, in fp32."""
         prediction = self.predict(clips, visible, scored, unscored, paths)
-        return _SquaredError.apply(prediction, clips, scored, self.architecture)
+        return _SquaredError.apply(prediction, clips, scored, self.architecture.encoder)
 
     def predict(
         self,
@@ -85,30 +72,23 @@ class MaskedAutoencoder(nn.Module):
         paths: Tensor | None = None,
     ) -> Tensor:
         """(clips, scored, values): normalised pixels laid out as (time, row, column, channel)."""
-        if not self.architecture.decoder_depth:
-            raise UserError("These weights have no decoder, so they predict no pixels. Use model.features(clips).")
         x = self.encoder_to_decoder(self.encoder(clips, visible, paths))
         table = self.decoder_positions(clips, x)
         masked = scored if unscored is None else torch.cat([unscored, scored], dim=1)
         x = torch.cat([x + table[visible], self.mask_token + table[masked]], dim=1)
-        decoder_paths = None if paths is None else paths[:, self.architecture.encoder_depth :]
+        decoder_paths = None if paths is None else paths[:, self.architecture.encoder.depth :]
         return self.decoder(x, scored.shape[1], decoder_paths)
 
     def features(self, clips: Tensor) -> Tensor:
-        """One vector per clip: the mean of the encoder's output, with no token masked."""
-        return self.encoder(clips, self.encoder.kept_tokens(clips)).mean(dim=1)
-
-    def initial_value(self, name: str, shape: Sequence[int], seed: int) -> Tensor:
-        """A parameter's value before training, in fp32. It depends on the seed and the name alone."""
-        return draw(self, name, shape, seed, matrix_std=None)
+        return self.encoder.features(clips)
 
 
-def targets(clips: Tensor, scored: Tensor, architecture: Architecture) -> Tensor:
+def targets(clips: Tensor, scored: Tensor, encoder: Encoder) -> Tensor:
     """(clips, scored, 3, pixels): each token's channels with mean 0 and deviation 1.
 
     Always fp32: half precision cannot resolve the contrast of a bright, flat patch.
     """
-    pixels = cut(clips, architecture, scored).to(torch.float32)
+    pixels = cut(clips, encoder, scored).to(torch.float32)
     pixels -= pixels.mean(dim=-1, keepdim=True)
     deviation = torch.linalg.vector_norm(pixels, dim=-1, keepdim=True) / (pixels.shape[-1] - 1) ** 0.5
     return pixels.div_(deviation + 255e-6)  # the published 1e-6, for pixels that go up to 255
@@ -121,12 +101,12 @@ class _SquaredError(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, prediction: Tensor, clips: Tensor, scored: Tensor, architecture: Architecture) -> Tensor:
+    def forward(ctx: Any, prediction: Tensor, clips: Tensor, scored: Tensor, encoder: Encoder) -> Tensor:
         residual = prediction.detach()
         losses = []
         chunks = [tensor.split(TARGET_CLIPS) for tensor in (residual, clips, scored)]
         for out, pixels, which in zip(*chunks, strict=True):
-            error = rearrange(targets(pixels, which, architecture), "b n c p -> b n (p c)").neg_().add_(out)
+            error = rearrange(targets(pixels, which, encoder), "b n c p -> b n (p c)").neg_().add_(out)
             # Sum token by token, because one fp32 norm over two million values loses four digits on a CPU.
             losses.append(torch.linalg.vector_norm(error, dim=-1).square().mean(dim=1) / error.shape[-1])
             out.copy_(error)

@@ -10,20 +10,21 @@ from dsvideo.models.heads.pooling import make_pool
 from dsvideo.models.initial import draw
 from dsvideo.models.layers.linear import Linear
 from dsvideo.models.layers.norm import LayerNorm
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture, LabelHead
 
 
 class Classifier(Trunk):
-    """Draws nothing at random: drop path and dropout come with the clips, so no split can change them."""
+    """Drop path and dropout come with the clips, so no split can change them."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
-        width = architecture.encoder_embed_dim
-        last_norm = LayerNorm(width, architecture.norm_eps)
-        self.norm = last_norm if architecture.norm_before_pooling else nn.Identity()
-        self.pool = make_pool(architecture)
-        self.fc_norm = nn.Identity() if architecture.norm_before_pooling else last_norm
-        self.head: nn.Module = Linear(width, len(architecture.classes))
+        assert isinstance(architecture.head, LabelHead)
+        encoder, self.labels = architecture.encoder, architecture.head
+        last_norm = LayerNorm(encoder.width, encoder.norm_eps)
+        self.norm = last_norm if encoder.norm_before_pooling else nn.Identity()
+        self.pool = make_pool(self.labels.pooling, encoder)
+        self.fc_norm = nn.Identity() if encoder.norm_before_pooling else last_norm
+        self.head: nn.Module | None = Linear(encoder.width, len(self.labels.classes)) if self.labels.classes else None
 
     def features(self, clips: Tensor, paths: Tensor | None = None, kept: Tensor | None = None) -> Tensor:
         """One vector per clip, which is what the head reads."""
@@ -46,7 +47,7 @@ class Classifier(Trunk):
         standardised: leave a regression's answers as the head gives them, which is what training compares.
         kept: (clips, count), the numbers of the tokens to encode, in place of the model's own choice.
         """
-        if isinstance(self.head, Linear) and not self.head.out_features:
+        if self.head is None:
             raise UserError(
                 "These weights were loaded without a head, so they give no answers. Use model.features(clips), "
                 "or pass the module that they were trained with: load_model(weights, head=module)."
@@ -59,13 +60,12 @@ class Classifier(Trunk):
 
     def in_own_units(self, outputs: Tensor) -> Tensor:
         """Undoes the standardisation of a regression's targets. Logits stay as they are."""
-        if not self.architecture.target_std:
+        if not self.labels.target_std:
             return outputs
-        outputs = outputs.double() if self.architecture.needs_float64 else outputs.float()
-        mean, std = outputs.new_tensor(self.architecture.target_mean), outputs.new_tensor(self.architecture.target_std)
+        outputs = outputs.double() if self.labels.needs_float64 else outputs.float()
+        mean, std = outputs.new_tensor(self.labels.target_mean), outputs.new_tensor(self.labels.target_std)
         return outputs * std + mean
 
     def initial_value(self, name: str, shape: Sequence[int], seed: int) -> Tensor:
-        """A parameter's value before training, in fp32. It depends on the seed and the name alone."""
         # The original cuts these normals at +-2, which is a hundred deviations out.
         return draw(self, name, shape, seed, matrix_std=0.02 * (0.001 if name == "head.weight" else 1))

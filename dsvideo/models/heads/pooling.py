@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from dsvideo.models.layers.norm import LayerNorm
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Encoder
+from dsvideo.settings.models import Pooling
 
 
 class MeanPool(nn.Module):
@@ -27,14 +28,16 @@ class AttentivePool(nn.Module):
     The query starts at zero, which gives exactly the mean.
     """
 
-    def __init__(self, architecture: Architecture) -> None:
+    starts_at_zero = True
+
+    def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        width = architecture.encoder_embed_dim
-        self.heads = architecture.encoder_num_heads
+        width = encoder.width
+        self.heads = encoder.heads
         self.scale = 4 / width**0.5
         self.query = nn.Parameter(torch.empty(self.heads, width))
-        is_normed = architecture.norm_before_pooling
-        self.key_norm = nn.Identity() if is_normed else LayerNorm(width, architecture.norm_eps, affine=False)
+        is_normed = encoder.norm_before_pooling
+        self.key_norm = nn.Identity() if is_normed else LayerNorm(width, encoder.norm_eps, affine=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
         scores = self.key_norm(tokens) @ (self.query * self.scale).T
@@ -44,7 +47,7 @@ class AttentivePool(nn.Module):
         return torch.cat([means[:, head, head] for head in range(self.heads)], dim=-1)
 
 
-def make_pool(architecture: Architecture) -> nn.Module:
-    if architecture.pooling == "attentive":
-        return AttentivePool(architecture)
-    return MeanPool() if architecture.pooling == "mean" else FirstToken()
+def make_pool(pooling: Pooling, encoder: Encoder) -> nn.Module:
+    if pooling == "attentive":
+        return AttentivePool(encoder)
+    return MeanPool() if pooling == "mean" else FirstToken()

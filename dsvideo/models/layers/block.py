@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from dsvideo.models.layers.linear import BlockLinear, Gelu
 from dsvideo.models.layers.norm import LayerNorm
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Encoder
 from dsvideo.settings.recompute import Recompute, chunk_clips
 
 _MOST_GRAPHS = 256
@@ -88,9 +88,9 @@ class Block(nn.Module):
         return x + branch if paths is None else torch.addcmul(x, branch, paths[:, 1, None, None])
 
 
-def stack_of_blocks(architecture: Architecture, width: int, depth: int, heads: int) -> nn.ModuleList:
-    hidden = architecture.mlp_width(width)
-    return nn.ModuleList(Block(width, heads, hidden, architecture.norm_eps) for _ in range(depth))
+def stack_of_blocks(encoder: Encoder, width: int, depth: int, heads: int) -> nn.ModuleList:
+    hidden = encoder.mlp_width(width)
+    return nn.ModuleList(Block(width, heads, hidden, encoder.norm_eps) for _ in range(depth))
 
 
 def configure_blocks(model: nn.Module, recompute: Recompute, *, compiled: bool = False) -> None:

@@ -80,7 +80,8 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, cheap: CheapLayer | None, *inputs: Tensor) -> Tensor:
         ctx.cheap, ctx.shape, ctx.dtype = cheap, x.shape, x.dtype
-        ctx.save_for_backward(weight, *(inputs or [x]))
+        needs_input = cheap is not None or weight.requires_grad
+        ctx.save_for_backward(weight, *(inputs or [x if needs_input else None]))
         return _product(x, weight, bias).detach()  # Otherwise it is a view, which a hook could not change in place.
 
     @staticmethod

@@ -7,7 +7,7 @@ depends on no weights and is the same on any hardware.
 import torch
 from torch import Tensor
 
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Encoder
 
 _RESOLUTION = 2**16  # A score of this size is that of a time step's typical token.
 _SHARE_STEPS = 256  # A partner's share of a pixel is rounded to this many steps.
@@ -16,17 +16,17 @@ _SHARE_STEPS = 256  # A partner's share of a pixel is rounded to this many steps
 _SPREAD, _STRIDES = 1024, (633, 773, 583)
 
 
-def moving_tokens(clips: Tensor, architecture: Architecture, count: int) -> Tensor:
+def moving_tokens(clips: Tensor, encoder: Encoder, count: int) -> Tensor:
     """(clips, count): the numbers of each clip's tokens that move most, in ascending order."""
-    return strongest(distances(clips, architecture), architecture, count)
+    return strongest(distances(clips, encoder), encoder, count)
 
 
-def distances(clips: Tensor, architecture: Architecture) -> Tensor:
+def distances(clips: Tensor, encoder: Encoder) -> Tensor:
     """(clips, slices, rows, columns): each token's summed distance from the pixels of one time step earlier.
 
     The first step borrows the second's distances. In a clip of a single step, nothing moves.
     """
-    step, patch = architecture.tubelet_size, architecture.patch_size
+    step, patch = encoder.tubelet_size, encoder.patch_size
     count, _, frames, height, width = clips.shape
     grid = (frames // step, height // patch, width // patch)
     if frames == step:
@@ -37,19 +37,19 @@ def distances(clips: Tensor, architecture: Architecture) -> Tensor:
     return torch.cat([total[:, :1], total], dim=1)
 
 
-def blended(own: Tensor, partner: Tensor, mix: Tensor, architecture: Architecture) -> Tensor:
+def blended(own: Tensor, partner: Tensor, mix: Tensor, encoder: Encoder) -> Tensor:
     """The distances of two mixed clips. `mix` is the partner's share of each pixel, (clips, H, W).
 
     The mixture itself is in floating point, where devices round differently, so it is not what is measured.
     """
-    patch = architecture.patch_size
+    patch = encoder.patch_size
     whole = _SHARE_STEPS * patch**2
     steps = (mix * _SHARE_STEPS).round().long()
     share = steps.unflatten(2, (-1, patch)).unflatten(1, (-1, patch)).sum(dim=(2, 4))[:, None]
     return (own * (whole - share) + partner * share) // whole
 
 
-def strongest(distance: Tensor, architecture: Architecture, count: int) -> Tensor:
+def strongest(distance: Tensor, encoder: Encoder, count: int) -> Tensor:
     """(clips, count): the numbers of the tokens that stand out most from their time step, in ascending order.
 
     A cut or a jolt of the camera changes every token of a step. Each distance therefore counts relative to the
@@ -58,7 +58,7 @@ def strongest(distance: Tensor, architecture: Architecture, count: int) -> Tenso
     by_step = distance.flatten(2)
     middle = by_step.shape[2] // 2
     median = by_step.sort(dim=2).values[:, :, middle : middle + 1]
-    noise = architecture.token_values  # one grey level in every pixel, which also keeps the divisor above zero
+    noise = encoder.token_values  # one grey level in every pixel, which also keeps the divisor above zero
     scores = ((by_step + noise) * _RESOLUTION // (median + noise)).flatten(1)
 
     # No two tokens get the same key, so every implementation of topk picks the same ones.

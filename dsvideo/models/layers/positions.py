@@ -7,7 +7,8 @@ In a clip of another shape than the model's, each token takes the position of th
 import torch
 from torch import Tensor, nn
 
-from dsvideo.settings.architecture import Architecture, Grid
+from dsvideo.parts import Architecture, Grid
+from dsvideo.settings.values import Size
 
 
 class FixedPositions(nn.Module):
@@ -37,7 +38,7 @@ class LearntPositions(nn.Module):
         super().__init__()
         self.architecture = architecture
         slices, rows, columns = architecture.grid
-        separable = architecture.positions == "separable"
+        separable = architecture.encoder.positions == "separable"
         self.table = nn.Parameter(torch.empty(1 if separable else slices, rows, columns, width))
         self.time = nn.Parameter(torch.empty(slices, 1, 1, width)) if separable else None
 
@@ -51,8 +52,8 @@ class LearntPositions(nn.Module):
         return table[_full_shape_tokens(grid, self.architecture.grid, table.device)]
 
 
-def make_positions(architecture: Architecture, width: int) -> nn.Module:
-    kind = FixedPositions if architecture.positions == "fixed" else LearntPositions
+def position_table(architecture: Architecture, width: int) -> nn.Module:
+    kind = FixedPositions if architecture.encoder.positions == "fixed" else LearntPositions
     return kind(architecture, width)
 
 
@@ -64,7 +65,7 @@ def sinusoids(index: Tensor, width: int) -> Tensor:
 
 def _grid_of(clips: Tensor, architecture: Architecture) -> Grid:
     frames, height, width = clips.shape[2:]
-    return frames // architecture.tubelet_size, height // architecture.patch_size, width // architecture.patch_size
+    return architecture.encoder.grid(frames, Size(height, width))
 
 
 def _full_shape_tokens(grid: Grid, full: Grid, device: torch.device) -> Tensor:

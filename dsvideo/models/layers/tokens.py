@@ -6,15 +6,15 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from dsvideo.errors import UserError
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Encoder
 
 MEAN = (0.485, 0.456, 0.406)  # ImageNet's
 STD = (0.229, 0.224, 0.225)
 
 
-def cut(clips: Tensor, architecture: Architecture, which: Tensor | None = None) -> Tensor:
+def cut(clips: Tensor, encoder: Encoder, which: Tensor | None = None) -> Tensor:
     """(clips, 3, T, H, W) -> (clips, tokens, 3, pixels), of all tokens or of those that `which` numbers."""
-    size = {"dt": architecture.tubelet_size, "dy": architecture.patch_size, "dx": architecture.patch_size}
+    size = {"dt": encoder.tubelet_size, "dy": encoder.patch_size, "dx": encoder.patch_size}
     tokens = rearrange(clips, "b c (t dt) (y dy) (x dx) -> b (t y x) c (dt dy dx)", **size)
     return tokens if which is None else take(tokens, which)
 
@@ -26,17 +26,17 @@ def take(tokens: Tensor, which: Tensor) -> Tensor:
 
 
 class PatchEmbed(nn.Module):
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        self.architecture = architecture
-        self.tubelet = (architecture.tubelet_size, architecture.patch_size, architecture.patch_size)
-        self.proj = Projection(3, architecture.encoder_embed_dim, kernel_size=self.tubelet, stride=self.tubelet)
+        self.encoder = encoder
+        self.tubelet = (encoder.tubelet_size, encoder.patch_size, encoder.patch_size)
+        self.proj = Projection(3, encoder.width, kernel_size=self.tubelet, stride=self.tubelet)
 
     def forward(self, clips: Tensor, visible: Tensor | None = None) -> Tensor:
         """(clips, 3, T, H, W) from 0 to 255 -> (clips, tokens, width), of all tokens or of the visible ones."""
         if not self.training:
             check_clips(clips)
-        pixels = cut(clips, self.architecture, visible)
+        pixels = cut(clips, self.encoder, visible)
         values = torch.empty_like(pixels, dtype=self.proj.weight.dtype)
         # Normalise in fp32, one channel at a time, so that only a third of the clip exists in fp32.
         for channel, (mean, std) in enumerate(zip(MEAN, STD, strict=True)):

@@ -1,10 +1,10 @@
-"""Where the bytes go, on each GPU and on each host. `docs/memory.md` explains the terms."""
+"""Where the bytes go, on each GPU and on each host."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dsvideo.plan.cost.activations import Part, activations
-from dsvideo.plan.deepspeed.layout import Layout, largest_block, largest_tensor
+from dsvideo.plan.cost.activations import Turn, activations
+from dsvideo.plan.deepspeed.layout import Layout, largest_stage, largest_tensor
 from dsvideo.plan.hardware.machine import Machine
 from dsvideo.plan.workload import Workload
 from dsvideo.settings.recompute import Recompute
@@ -72,9 +72,9 @@ def estimate(
     gpu, host = _states(load, layout, machine.gpus)
     on_gpu = machine.gpu_memory is not None
 
-    parts = activations(load, batch_size, recompute, layout.element, compiled)
-    activation_bytes = max(part.during for part in parts)
-    gpu["buckets"] = _working_peak(load, layout, machine.gpus, parts) - activation_bytes
+    turns = activations(load, batch_size, recompute, layout.element, compiled)
+    activation_bytes = max(turn.during for turn in turns)
+    gpu["buckets"] = _working_peak(load, layout, machine.gpus, turns) - activation_bytes
     if compiled and layout.stage == 3:  # A compiled block may keep views of its gathered weights.
         gpu["buckets"] += layout.element * load.parameters
     gpu["activations"] = activation_bytes
@@ -83,12 +83,10 @@ def estimate(
 
     if on_gpu and (layout.pinned or layout.offload_param):
         host["pinning"] = _pinning(load, layout, machine.gpus, host)
-    host["buckets"] = 3 * _FP32 * largest_tensor(load.architecture)  # Saving and loading go one tensor at a time.
+    host["buckets"] = 3 * _FP32 * largest_tensor(load.stages)  # Saving and loading go one tensor at a time.
     host["loader"] = _loader_bytes(load, batch_size, machine.workers)
     host["processes"] = PROCESS
     whole_host = {term: int(size * machine.gpus_per_host) for term, size in host.items()}
-    # Rank 0 keeps frozen weights exact, for saving.
-    whole_host["parameters"] += _FP32 * (load.parameters - load.trained_parameters)
     return Memory({term: int(size) for term, size in gpu.items()}, whole_host)
 
 
@@ -102,7 +100,7 @@ def _states(load: Workload, layout: Layout, ranks: int) -> tuple[_Terms, _Terms]
     optimiser_side = host if offloaded else gpu
     master_and_moments = _FP32 + _MOMENTS[load.recipe.opt]
     optimiser_side["optimiser"] = master_and_moments * shard + _GROUP_ENDS[load.recipe.opt]
-    in_transit = layout.element * min(largest_tensor(load.architecture), load.trained_parameters)
+    in_transit = layout.element * largest_tensor(load.trained)
     if offloaded:  # The host has the finished gradient, and a buffer for the tensor that is on its way.
         host["gradients"] = _FP32 * shard + in_transit
 
@@ -142,37 +140,37 @@ def _pinning(load: Workload, layout: Layout, ranks: int, host: _Terms) -> float:
 def _loader_bytes(load: Workload, batch_size: int, workers: int) -> int:
     decoded = loader_clips(batch_size, workers) + 2 * load.recipe.num_sample * (1 + workers)
     batched = 4 * batch_size  # Micro-batches are queued, being joined and being copied.
-    if load.mixed:
+    if load.feed.mixed:
         batched *= 2
     return (decoded + batched) * load.clip_bytes + workers * WORKER
 
 
-def _working_peak(load: Workload, layout: Layout, ranks: int, parts: list[Part]) -> float:
+def _working_peak(load: Workload, layout: Layout, ranks: int, turns: list[Turn]) -> float:
     """The peak of all but the states: activations, gradients on their way to being reduced, and gathered weights."""
     bucket, reducing = _bucket_bytes(load, layout, ranks)
     gathered = _gathered(load, layout, ranks)
-    inputs = parts[0].after
+    inputs = turns[0].after
 
     # The optimiser's step flattens one group's gradient. Saving and loading hold two tensors at most, and the
     # 8-bit optimiser unpacks its moments in pieces that fit in the same room.
     group = min(layout.group, load.trained_parameters) / ranks
-    stepping = inputs + _FP32 * group + 2 * _FP32 * largest_tensor(load.architecture)
+    stepping = inputs + _FP32 * group + 2 * _FP32 * largest_tensor(load.trained)
     if layout.stage == 3:
         stepping += bucket + gathered.between_updates
     last_reduction = inputs + bucket + reducing + gathered.at_most
     peak = max(stepping, last_reduction)
 
     parameters_passed = 0
-    for part in reversed(parts):  # This follows the backward pass.
-        parameters_passed += part.parameters
-        alive = part.during
+    for turn in reversed(turns):  # This follows the backward pass.
+        parameters_passed += turn.parameters
+        alive = turn.during
         if layout.stage > 1 and parameters_passed > layout.bucket:
             # Stage 2 reduces a full bucket in the middle of a block, and stage 3 after the block.
-            beside_reduction = part.during if layout.stage == 2 else part.after
+            beside_reduction = turn.during if layout.stage == 2 else turn.after
             alive = max(alive, reducing + beside_reduction)
-        new_gradients = layout.element * min(part.parameters, load.trained_parameters)
-        between_parts = part.after + gathered.landing
-        peak = max(peak, bucket + gathered.at_most + max(alive + new_gradients, between_parts))
+        new_gradients = layout.element * min(turn.parameters, load.trained_parameters)
+        between_turns = turn.after + gathered.landing
+        peak = max(peak, bucket + gathered.at_most + max(alive + new_gradients, between_turns))
     return peak
 
 
@@ -185,7 +183,7 @@ def _bucket_bytes(load: Workload, layout: Layout, ranks: int) -> tuple[float, fl
     if layout.stage == 3:
         copies: float = 2 * _FP32 * moving if layout.scatter else 0
         if layout.offload_optimizer:  # Each gradient is copied to fp64 for its norm before it leaves.
-            copies = max(copies, 2 * _FP32 * largest_tensor(load.architecture) / ranks)
+            copies = max(copies, 2 * _FP32 * largest_tensor(load.trained) / ranks)
         return _FP32 * layout.bucket, copies
     buckets = 2 if layout.overlap else 1
     copies = layout.element * moving if layout.scatter else 0
@@ -197,14 +195,13 @@ def _bucket_bytes(load: Workload, layout: Layout, ranks: int) -> tuple[float, fl
 def _gathered(load: Workload, layout: Layout, ranks: int) -> _Gathered:
     if layout.stage < 3 or (ranks == 1 and not layout.offload_param):  # A lone rank's shards are the weights.
         return _Gathered()
-    model = load.architecture
-    block = largest_block(model)
-    resting = 13 * model.encoder_embed_dim * len(load.blocks)  # biases and norms
-    if layout.persistent >= model.encoder_embed_dim**2:
+    width, block = load.architecture.encoder.width, largest_stage(load.stages)
+    resting = 13 * width * len(load.blocks)  # biases and norms
+    if layout.persistent >= width**2:
         resting = load.parameters
     # Every call of a module prefetches, and stops within one tensor of its limits. The small modules before a block
     # use almost nothing up, so their prefetches pile up until `live` is reached.
-    overshoot = largest_tensor(model)
+    overshoot = largest_tensor(load.stages)
     one_prefetch = min(layout.prefetch, layout.live) + overshoot if layout.prefetch else 0
     prefetched = layout.live + overshoot if layout.prefetch else 0
     whole = min(load.parameters, resting + max(prefetched, layout.reuse + block))
@@ -226,7 +223,7 @@ def _whole_gradients(load: Workload, layout: Layout, ranks: int) -> float:
     """In fp32, stages 1 and 2 copy each reduced gradient out whole, even one that is split between two ranks."""
     if layout.element == 2 or layout.offload_optimizer:
         return 0
-    trained, block = load.trained_parameters, largest_block(load.architecture)
+    trained, block = load.trained_parameters, largest_stage(load.trained)
     group = float(layout.group)
     if group < block:  # A group takes whole tensors, so a small one can stay half empty.
         group /= 2
@@ -234,5 +231,5 @@ def _whole_gradients(load: Workload, layout: Layout, ranks: int) -> float:
         group = block
     groups = trained / group + 1
     # A rank's part of each group has up to two ends, and each end cuts a tensor about in half.
-    beyond_shard = min(ranks - 1, 2) * groups * largest_tensor(load.architecture) / 2
+    beyond_shard = min(ranks - 1, 2) * groups * largest_tensor(load.trained) / 2
     return _FP32 * min(trained, trained / ranks + beyond_shard)

@@ -1,13 +1,15 @@
 """How model states are spread over ranks: a DeepSpeed file with every open value filled in."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, cast
 
+from dsvideo.parts import Stage
 from dsvideo.plan.batch import Split
 from dsvideo.plan.deepspeed.file import DeepSpeedFile
 from dsvideo.plan.hardware.machine import Machine
-from dsvideo.settings.architecture import Architecture
+from dsvideo.plan.workload import Workload
 from dsvideo.settings.fields import Precision, Recipe
 
 _GROUPS = 16  # The optimiser steps through the model in about this many parts.
@@ -46,18 +48,16 @@ class Layout:
         return f"{text}, {' and '.join(moved)} on the host" if moved else text
 
 
-def largest_block(architecture: Architecture) -> int:
+def largest_stage(stages: Iterable[Stage]) -> int:
     """The most parameters that are used at once."""
-    width = max(architecture.encoder_embed_dim, architecture.decoder_embed_dim)
-    return max(architecture.block_parameters(width), (width + 1) * architecture.token_values)
+    return max(stage.parameters for stage in stages)
 
 
-def largest_tensor(architecture: Architecture) -> int:
-    width = max(architecture.encoder_embed_dim, architecture.decoder_embed_dim)
-    return width * max(3 * width, architecture.mlp_width(width), architecture.token_values, len(architecture.classes))
+def largest_tensor(stages: Iterable[Stage]) -> int:
+    return max(stage.largest_tensor for stage in stages)
 
 
-def resolve(file: DeepSpeedFile, architecture: Architecture, machine: Machine, precision: Precision | None) -> Layout:
+def make_layout(file: DeepSpeedFile, load: Workload, machine: Machine, precision: Precision | None) -> Layout:
     notes = []
     stage = file.number("zero_optimization.stage", 0)
     if stage not in (0, 1, 2, 3):
@@ -77,7 +77,7 @@ def resolve(file: DeepSpeedFile, architecture: Architecture, machine: Machine, p
     precision = precision or _precision(file, machine)
 
     pin_key = "zero_optimization.offload_optimizer.pin_memory"
-    pinned = offload_optimizer and file.switch(pin_key, _has_room_to_pin(architecture, machine, precision))
+    pinned = offload_optimizer and file.switch(pin_key, _has_room_to_pin(load, machine, precision))
     short_of_room = offload_optimizer and not pinned and file.get(pin_key) is None
     if short_of_room and stage == 3 and machine.gpu_memory and machine.host_memory:
         notes.append("The host has too little memory to pin the optimiser, so each copy to it waits for the GPU.")
@@ -88,9 +88,9 @@ def resolve(file: DeepSpeedFile, architecture: Architecture, machine: Machine, p
     def size(key: str, default: int, least: int = 0) -> int:
         return int(file.number(f"zero_optimization.{key}", default, least))
 
-    block = largest_block(architecture)
+    block, trained, encoder = largest_stage(load.stages), load.trained_parameters, load.architecture.encoder
     # A gradient that is larger than the bucket is reduced whole anyway, and stage 2 would then keep it for longer.
-    bucket = max(size("reduce_bucket_size", block, least=1), largest_tensor(architecture))
+    bucket = max(size("reduce_bucket_size", block, least=1), largest_tensor(load.trained))
     return Layout(
         file=file,
         stage=int(stage),
@@ -104,12 +104,12 @@ def resolve(file: DeepSpeedFile, architecture: Architecture, machine: Machine, p
         # At stage 1 overlapping would reduce at every micro-batch, which is what that stage is there to avoid.
         overlap=stage > 1 and file.switch("zero_optimization.overlap_comm", stage == 3),
         # DeepSpeed would allocate the whole bucket even if the model is smaller.
-        bucket=min(bucket, architecture.parameters),
-        group=min(size("sub_group_size", 0) or max(block, architecture.parameters // _GROUPS), 2**30),
+        bucket=min(bucket, trained),
+        group=min(size("sub_group_size", 0) or max(block, trained // _GROUPS), 2**30),
         prefetch=size("stage3_prefetch_bucket_size", block // 2),
         live=size("stage3_max_live_parameters", 2 * block),
         reuse=size("stage3_max_reuse_distance", 0),
-        persistent=size("stage3_param_persistence_threshold", architecture.mlp_width(architecture.encoder_embed_dim)),
+        persistent=size("stage3_param_persistence_threshold", encoder.mlp_width(encoder.width)),
         notes=tuple(notes),
     )
 
@@ -121,7 +121,7 @@ def _offloaded(file: DeepSpeedFile, what: str) -> bool:
     return device == "cpu"
 
 
-def _has_room_to_pin(architecture: Architecture, machine: Machine, precision: Precision) -> bool:
+def _has_room_to_pin(load: Workload, machine: Machine, precision: Precision) -> bool:
     """Whether the host holds the offloaded states even if torch doubles every pinned block by rounding it up.
 
     If the host's memory is unknown, the plan is to show the least that it needs, which is without pinning.
@@ -130,7 +130,7 @@ def _has_room_to_pin(architecture: Architecture, machine: Machine, precision: Pr
         return False
     # Adam's moments take 8 bytes. Three fp32 copies and the model's weights are pinned, and so count twice.
     bytes_each = 40 if precision == "fp32" else 36
-    of_a_rank = bytes_each * architecture.parameters / machine.gpus + _HOST_BESIDE_STATES
+    of_a_rank = bytes_each * load.trained_parameters / machine.gpus + _HOST_BESIDE_STATES
     return of_a_rank * machine.gpus_per_host <= machine.host_memory
 
 

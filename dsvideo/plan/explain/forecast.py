@@ -37,7 +37,6 @@ class Forecast:
             "gpu": plan.machine.card,
             "flops_per_clip": load.flops(plan.recompute),
             "flops_per_second": self._at(BEST_EFFICIENCY).machine.flops,
-            "days": self._shortest_seconds / _DAY,
             "days_low": self._shortest_seconds / _DAY,
             "days_high": self._longest_seconds / _DAY,
             "clips_per_s": self._clips / self._shortest_seconds,

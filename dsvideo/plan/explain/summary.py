@@ -38,11 +38,10 @@ def facts(plan: Plan) -> dict[str, Any]:
 
 def overview(plan: Plan) -> dict[str, str]:
     """Labelled lines."""
-    a, recipe, schedule, memory = plan.architecture, plan.recipe, plan.schedule, plan.memory
+    recipe, schedule, memory = plan.recipe, plan.schedule, plan.memory
     repeats = f" ({recipe.global_batch:,} videos x {recipe.num_sample} repeats)" * (recipe.num_sample > 1)
     lines = {
-        "model": f"{plan.workload.parameters:,} parameters: encoder {a.encoder_embed_dim} x {a.encoder_depth}, "
-        f"{plan.workload.after_encoder}, {a.num_frames} frames of {a.input_size} x {a.input_size}",
+        "model": str(plan.workload),
         "batch": f"GPUs x micro-batch x accumulation = global batch: {plan.split()}{repeats}",
         "schedule": f"peak rate {schedule.peak:.3g}; updates: {schedule.per_epoch:,} per epoch, "
         f"{schedule.warmup:,} of warm-up, {len(schedule):,} in all",
@@ -53,9 +52,9 @@ def overview(plan: Plan) -> dict[str, str]:
         total = memory.host_bytes + plan.machine.gpus_per_host * memory.gpu_bytes
         lines["memory"] = f"no GPU, so each rank runs on the CPU; predicted {show_bytes(total)} per host"
     if len(plan.limits) > 1:
-        shapes = {(shape.frames, shape.side): plan.split(shape).batch_size for shape in plan.limits}
-        lines["multigrid"] = "micro-batch by frames x side: " + ", ".join(
-            f"{t}x{s}: {n}" for (t, s), n in shapes.items()
+        shapes = {(shape.frames, shape.size): plan.split(shape).batch_size for shape in plan.limits}
+        lines["multigrid"] = "micro-batch by frames x height x width: " + ", ".join(
+            f"{frames} x {size}: {clips}" for (frames, size), clips in shapes.items()
         )
     return lines
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from dsvideo.errors import UserError
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture
 
 _RANDOM = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
 
@@ -35,7 +35,7 @@ def behaviour(
     """What the head and the loss make of fixed numbers. Unlike their source, this follows the values that they use."""
     for parameter in head.to(labels.device).parameters():
         parameter.copy_(_waves(*parameter.shape or (1,)).reshape(parameter.shape) / parameter.numel() ** 0.25)
-    answers = head(_waves(4, model.encoder_embed_dim).to(labels.device))
+    answers = head(_waves(4, model.encoder.width).to(labels.device))
     losses = loss(3 * _waves(len(labels), len(model.classes)).to(labels.device), labels)
     return {"head": _summed(answers), "loss": _summed(losses)}
 

@@ -10,16 +10,16 @@ from torch import Tensor
 
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.errors import UserError
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Head, LabelHead
 
 
 class Labels(ABC):
-    def __init__(self, architecture: Architecture) -> None:
-        self.architecture = architecture
+    def __init__(self, head: LabelHead) -> None:
+        self.head = head
 
     @staticmethod
     def fit(index: VideoIndex) -> dict[str, Any]:
-        """The fields of the architecture that follow from the training labels."""
+        """The settings of the head that follow from the training labels."""
         return {"classes": index.classes}
 
     @abstractmethod
@@ -28,11 +28,11 @@ class Labels(ABC):
 
     def blank(self) -> Any:
         """The target of a clip that counts for nothing."""
-        return np.zeros(len(self.architecture.classes), np.float32)
+        return np.zeros(len(self.head.classes), np.float32)
 
     def examples(self, count: int) -> Tensor:
         """Targets in which every class occurs."""
-        outputs = len(self.architecture.classes)
+        outputs = len(self.head.classes)
         return F.one_hot(torch.arange(count) % outputs, outputs).float()
 
     @abstractmethod
@@ -56,7 +56,7 @@ class OneClass(Labels):
         return np.int64(0)
 
     def examples(self, count: int) -> Tensor:
-        return torch.arange(count) % len(self.architecture.classes)
+        return torch.arange(count) % len(self.head.classes)
 
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
         return F.cross_entropy(outputs, targets, reduction="none", label_smoothing=smoothing)
@@ -94,7 +94,7 @@ class Numbers(Labels):
         return {"classes": index.classes, "target_mean": mean, "target_std": std}
 
     def target(self, index: VideoIndex, row: int) -> np.ndarray:
-        standardised = (index.targets(row) - self.architecture.target_mean) / self.architecture.target_std
+        standardised = (index.targets(row) - self.head.target_mean) / self.head.target_std
         return standardised.astype(np.float32)
 
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
@@ -102,9 +102,7 @@ class Numbers(Labels):
 
     def in_own_units(self, values: Tensor) -> Tensor:
         values = values.double()
-        return values * values.new_tensor(self.architecture.target_std) + values.new_tensor(
-            self.architecture.target_mean
-        )
+        return values * values.new_tensor(self.head.target_std) + values.new_tensor(self.head.target_mean)
 
     def members(self, index: VideoIndex) -> list[np.ndarray]:
         return []
@@ -115,3 +113,8 @@ LABELS: dict[str, type[Labels]] = {
     "multi_label_classification": SeveralClasses,
     "regression": Numbers,
 }
+
+
+def labels_of(head: Head) -> Labels:
+    assert isinstance(head, LabelHead)
+    return LABELS[head.problem_type](head)

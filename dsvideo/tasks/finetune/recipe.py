@@ -2,15 +2,15 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from dsvideo.errors import UserError
-from dsvideo.settings.architecture import LABEL_KINDS, Architecture, Pooling, ProblemType
-from dsvideo.settings.fields import Recipe, TokenShare
+from dsvideo.settings.fields import Recipe
+from dsvideo.settings.models import LABEL_KINDS, Pooling, ProblemType, Sampling
 from dsvideo.settings.reading import LabelKind
-from dsvideo.settings.values import Amount, Classes, Count, Positive, Share, Whole, setting
+from dsvideo.settings.values import Amount, Classes, Count, Positive, Share, TokenShare, Whole, setting
 
 
 class FinetuneRecipe(Recipe):
@@ -28,7 +28,7 @@ class FinetuneRecipe(Recipe):
     min_lr: Amount = setting(1e-6, "final rate per 256 videos")
     warmup_epochs: Whole = setting(5, "epochs of linear warm-up")
     nb_classes: Classes | None = setting(None, "classes; found from the data unless set")
-    sampling: Literal["dense", "segments"] = setting("dense", "frames at a stride, or one per equal segment")
+    sampling: Sampling = setting("dense", "frames at a stride, or one per equal segment")
     layer_decay: Annotated[Positive, Field(le=1)] = setting(0.75, "each block's rate over the next one's")
     drop_path: Share = setting(0.1, "drop-path rate of the last block")
     fc_drop_rate: Share = setting(0.0, "dropout before the head")
@@ -93,12 +93,3 @@ class FinetuneRecipe(Recipe):
         if self.linear_probe:
             return depth
         return 0 if self.train_blocks is None else depth - self.train_blocks
-
-    def architecture(self, **parts: Any) -> Architecture:
-        architecture = super().architecture(decoder_embed_dim=0, decoder_depth=0, decoder_num_heads=0, **parts)
-        if self.frozen_blocks(architecture.encoder_depth) < 0:
-            raise UserError(
-                f"--train_blocks {self.train_blocks} is more than the model's {architecture.encoder_depth} blocks. "
-                "Give fewer, or leave it out to train them all."
-            )
-        return architecture

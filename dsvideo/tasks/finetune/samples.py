@@ -1,7 +1,6 @@
 """A sample of fine-tuning: an augmented clip, its label, its partner in mixing, and what is dropped."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,15 +10,16 @@ from dsvideo.data.sampling.clips import ClipSpec, finetune_clips
 from dsvideo.data.sampling.sampler import Stream, random
 from dsvideo.data.sampling.samples import Draw, Sample, Samples, Slice
 from dsvideo.data.video import Video
+from dsvideo.settings.values import Size
 from dsvideo.tasks.drops import drop_factors, path_rates
-from dsvideo.tasks.finetune.labels import LABELS
+from dsvideo.tasks.finetune.labels import labels_of
 from dsvideo.tasks.finetune.recipe import FinetuneRecipe
 
 
 class LabelledSamples(Samples[FinetuneRecipe]):
     def training_job(self, spec: ClipSpec, seed: tuple[int, ...]) -> Callable[[Video], np.ndarray]:
         recipe = self.recipe
-        spec = replace(spec, aa=recipe.aa, hflip=recipe.hflip, reprob=recipe.reprob, crop_scale=recipe.crop_scale)
+        spec = spec.but(aa=recipe.aa, hflip=recipe.hflip, reprob=recipe.reprob, crop_scale=recipe.crop_scale)
         return partial(finetune_clips, spec=spec, seed=seed, repeats=self.repeats)
 
     def partner_slot(self, slot: int, videos: int) -> int:
@@ -33,29 +33,29 @@ class LabelledSamples(Samples[FinetuneRecipe]):
             rng = random(recipe.seed, Stream.MIX, min(draw.position, partner.position), draw.repeat)
             sample["partners"] = partner.clip
             sample["partner_labels"] = self._label(partner)
-            sample["mix"] = mix_weights(rng, recipe.mixup, recipe.cutmix, part.side)
+            sample["mix"] = mix_weights(rng, recipe.mixup, recipe.cutmix, part.size)
         return sample
 
     def _label(self, draw: Draw) -> Any:
-        labels = LABELS[self.recipe.problem_type](self.architecture)
+        labels = labels_of(self.architecture.head)
         return labels.blank() if draw.row is None else labels.target(self.source.index, draw.row)
 
     def _drops(self, draw: Draw) -> Sample:
-        recipe, model = self.recipe, self.architecture
+        recipe, encoder = self.recipe, self.architecture.encoder
         rng = random(recipe.seed, Stream.DROP, draw.position, draw.repeat)
         rates = {
-            "paths": path_rates(recipe.drop_path, model.encoder_depth),
-            "dropout": np.full(model.encoder_embed_dim, recipe.fc_drop_rate),
+            "paths": path_rates(recipe.drop_path, encoder.depth),
+            "dropout": np.full(encoder.width, recipe.fc_drop_rate),
         }
         return {name: drop_factors(rng, rate) for name, rate in rates.items() if rate.any()}
 
 
-def mix_weights(rng: np.random.Generator, mixup: float, cutmix: float, side: int) -> np.ndarray:
-    """The partner's share of each pixel, (side, side): even for mixup, a box of ones for CutMix."""
+def mix_weights(rng: np.random.Generator, mixup: float, cutmix: float, size: Size) -> np.ndarray:
+    """The partner's share of each pixel: even for mixup, a box of ones for CutMix."""
     if not cutmix or (mixup and rng.random() < 0.5):
-        return np.full((side, side), 1 - rng.beta(mixup, mixup), np.float32)
-    half = int(side * np.sqrt(1 - rng.beta(cutmix, cutmix))) // 2
-    y, x = rng.integers(side, size=2)
-    weights = np.zeros((side, side), np.float32)
-    weights[max(0, y - half) : y + half, max(0, x - half) : x + half] = 1
+        return np.full(size, 1 - rng.beta(mixup, mixup), np.float32)
+    down, across = (np.array(size) * np.sqrt(1 - rng.beta(cutmix, cutmix))).astype(int) // 2
+    y, x = rng.integers(size)
+    weights = np.zeros(size, np.float32)
+    weights[max(0, y - down) : y + down, max(0, x - across) : x + across] = 1
     return weights

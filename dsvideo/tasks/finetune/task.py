@@ -1,16 +1,15 @@
 """Fine-tuning as the engine and the loop see it."""
 
-import math
 import re
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dsvideo.data.sampling.clips import ClipSpec
 from dsvideo.data.sampling.loader import Batch
 from dsvideo.data.sampling.sampler import BalancedSampler, Order
 from dsvideo.data.sources.index import VideoIndex
@@ -21,15 +20,14 @@ from dsvideo.models.layers.linear import Linear
 from dsvideo.models.layers.motion import blended, distances, strongest
 from dsvideo.plan.workload import Workload
 from dsvideo.scores import PROBLEMS
-from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.fields import Options
 from dsvideo.tasks.datasets import Datasets, read_datasets
 from dsvideo.tasks.finetune.heads import behaviour, check_head
-from dsvideo.tasks.finetune.labels import LABELS
+from dsvideo.tasks.finetune.labels import LABELS, labels_of
 from dsvideo.tasks.finetune.recipe import FinetuneRecipe
 from dsvideo.tasks.finetune.samples import LabelledSamples
 from dsvideo.tasks.finetune.workload import FinetuneWorkload
-from dsvideo.tasks.task import BestScore, Forward, Observed, Scores, Task, Validation
+from dsvideo.tasks.task import BestScore, Forward, Measured, Observed, Task, Validation
 
 _UNEVEN = 2  # Classes get a note once the largest is more than this many times the smallest.
 _EMBEDDING = ("patch_embed.", "positions.")
@@ -43,7 +41,6 @@ class ClassificationTask(Task[FinetuneRecipe]):
     """
 
     samples_type = LabelledSamples
-    workload_type = FinetuneWorkload
     small_data_recipe = "few_videos"
 
     def head(self, width: int, outputs: int) -> nn.Module:
@@ -61,16 +58,21 @@ class ClassificationTask(Task[FinetuneRecipe]):
         """One more score of all held-out videos, where higher is better. `best.safetensors` then follows it."""
         return None
 
-    def __init__(self, recipe: FinetuneRecipe, architecture: Architecture) -> None:
-        super().__init__(recipe, architecture)
-        self._labels = LABELS[recipe.problem_type](architecture)
-        self._problem = PROBLEMS[recipe.problem_type]
-        self._best_score = self._choose_best_score()
+    def bind(self, workload: Workload[FinetuneRecipe]) -> Self:
+        assert isinstance(workload, FinetuneWorkload)
+        super().bind(workload)
         with torch.device("meta"):
-            head = self.head(architecture.encoder_embed_dim, len(architecture.classes))
+            head = self._new_head()
         check_head(head)
         if not isinstance(head, Linear):
-            self.architecture = replace(architecture, custom_head=type(head).__name__)
+            linear = (self.architecture.encoder.width + 1) * len(self.architecture.classes)
+            extra = sum(parameter.numel() for parameter in head.parameters()) - linear
+            named = self.architecture.but(custom_head=type(head).__name__)
+            super().bind(replace(workload, architecture=named, extra_parameters=extra))
+        self._labels = labels_of(self.architecture.head)
+        self._problem = PROBLEMS[self.recipe.problem_type]
+        self._best_score = self._choose_best_score()
+        return self
 
     @classmethod
     def read_data(cls, recipe: FinetuneRecipe, options: Options, by_content: bool = True) -> Datasets:
@@ -93,33 +95,30 @@ class ClassificationTask(Task[FinetuneRecipe]):
         return data
 
     @classmethod
-    def architecture_for(cls, recipe: FinetuneRecipe, data: Datasets) -> Architecture:
+    def fitted(cls, recipe: FinetuneRecipe, data: Datasets) -> dict[str, Any]:
         seconds = typical_seconds(data.train) if recipe.sampling == "segments" else None
-        return recipe.architecture(window_seconds=seconds, **LABELS[recipe.problem_type].fit(data.train))
+        return {"window_seconds": seconds, **LABELS[recipe.problem_type].fit(data.train)}
 
     def build_model(self) -> Classifier:
         model = Classifier(self.architecture)
-        model.head = self.head(self.architecture.encoder_embed_dim, len(self.architecture.classes))
+        model.head = self._new_head()
         return model
 
-    def workload(self) -> Workload:
-        parameters = sum(math.prod(shape) for shape in self.parameter_shapes().values())
-        return replace(super().workload(), extra_parameters=parameters - self.architecture.parameters)
-
-    def own_parts(self) -> str | None:
-        if not self.architecture.custom_head:
-            return None
-        shapes = self.parameter_shapes()
-        return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items() if name.startswith("head."))
-
-    def own_behaviour(self, device: torch.device) -> dict[str, float] | None:
+    def identity(self, device: torch.device) -> dict[str, Any]:
         if type(self) is ClassificationTask:
-            return None
-        outputs = len(self.architecture.classes)
-        labels = self._labels.examples(max(64, outputs)).to(device)
-        return behaviour(
-            self.head(self.architecture.encoder_embed_dim, outputs), self._checked_loss, labels, self.architecture
-        )
+            return {}
+        shapes = [
+            f"{name} {list(shape)}" for name, shape in self.parameter_shapes().items() if name.startswith("head.")
+        ]
+        labels = self._labels.examples(max(64, len(self.architecture.classes))).to(device)
+        return {
+            "own_task": type(self).__name__,
+            "own_parts": ", ".join(shapes) if self.architecture.head.own_module else None,
+            "own_behaviour": behaviour(self._new_head(), self._checked_loss, labels, self.architecture),
+        }
+
+    def _new_head(self) -> nn.Module:
+        return self.head(self.architecture.encoder.width, len(self.architecture.classes))
 
     def order(self, index: VideoIndex) -> Order:
         if self.recipe.balance:
@@ -139,18 +138,18 @@ class ClassificationTask(Task[FinetuneRecipe]):
 
     def _kept_of_mixture(self, batch: Batch) -> tuple[Tensor | None, Tensor]:
         """The tokens of each mixed clip that the model gets, or None for all, and the partner's share of them."""
-        architecture, mix = self.architecture, batch["mix"]
-        if architecture.keep_tokens == 1:
+        encoder, mix = self.architecture.encoder, batch["mix"]
+        if encoder.keep_tokens == 1:
             return None, mix.mean(dim=(1, 2))
-        own, partner = distances(batch["clips"], architecture), distances(batch["partners"], architecture)
-        kept = strongest(blended(own, partner, mix, architecture), architecture, architecture.kept(own[0].numel()))
-        share_by_place = F.avg_pool2d(mix, architecture.patch_size).flatten(1)
+        own, partner = distances(batch["clips"], encoder), distances(batch["partners"], encoder)
+        kept = strongest(blended(own, partner, mix, encoder), encoder, encoder.kept(own[0].numel()))
+        share_by_place = F.avg_pool2d(mix, encoder.patch_size).flatten(1)
         return kept, share_by_place.gather(1, kept % share_by_place.shape[1]).mean(dim=1)
 
     def rate_scale(self, name: str) -> float:
         if self.recipe.linear_probe:
             return float(name.startswith(_HEAD))
-        depth = self.architecture.encoder_depth
+        depth = self.architecture.encoder.depth
         if block := re.match(r"blocks\.(\d+)\.", name):
             layer = int(block[1])
         elif name.startswith(_EMBEDDING):
@@ -187,10 +186,10 @@ class ClassificationTask(Task[FinetuneRecipe]):
     def validations(self, data: Datasets, options: Options) -> list[Validation]:
         if not data.val:
             return []
-        views = (1, 1) if self.recipe.centre_validation else ClipSpec.of(self.architecture).views
+        views = (1, 1) if self.recipe.centre_validation else self.architecture.clip.views
         samples = self.held_out_samples(data.val, options, views, mixup=0, cutmix=0, drop_path=0, fc_drop_rate=0)
         unsmoothed = copy(self)
-        unsmoothed.recipe = self.recipe.model_copy(update={"smoothing": 0.0})
+        unsmoothed.recipe = self.recipe.but(smoothing=0)
         return [Validation(samples, unsmoothed._observe, partial(self._scores, views=samples.repeats), self._describe)]
 
     def _checked_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -222,7 +221,7 @@ class ClassificationTask(Task[FinetuneRecipe]):
         outputs = model(batch["clips"], standardised=True).float()
         return {"outputs": outputs, "labels": batch["labels"], "losses": self._checked_loss(outputs, batch["labels"])}
 
-    def _scores(self, observed: Observed, views: int) -> Scores:
+    def _scores(self, observed: Observed, views: int) -> Measured:
         """As in `evaluate`, a video's answer is the mean of its views' answers."""
         by_view, labels, problem = (
             observed["outputs"].unflatten(0, (-1, views)),
@@ -240,7 +239,7 @@ class ClassificationTask(Task[FinetuneRecipe]):
         known = {f"val_{key}": float(value) for key, value in scores.items() if value is not None}
         return {**known, "val_videos": len(labels)}
 
-    def _describe(self, scores: Scores) -> str:
+    def _describe(self, scores: Measured) -> str:
         plain = {key.removeprefix("val_"): value for key, value in scores.items()}
         lines = ["held-out loss {loss:.4f} on {videos:,} videos".format(**plain), *self._problem.describe(plain)]
         if "score" in plain:

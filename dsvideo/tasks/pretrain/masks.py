@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from dsvideo.models.layers.motion import moving_tokens
-from dsvideo.settings.architecture import Architecture, Grid
-from dsvideo.tasks.pretrain.workload import motion_counts
+from dsvideo.parts import Encoder, Grid
+from dsvideo.tasks.pretrain.workload import motion_feed
 
 
 class Mask(NamedTuple):
@@ -28,14 +28,14 @@ def random_mask(rng: np.random.Generator, grid: Grid, mask_ratio: float) -> Mask
 
 def motion_mask(rng: np.random.Generator, grid: Grid, mask_ratio: float) -> Mask:
     """A random split of the tokens that move most. Its numbers count among those, until `place_on_motion`."""
-    counts = motion_counts(grid, mask_ratio)
+    counts = motion_feed(grid, mask_ratio)
     is_visible = rng.permutation(counts.visible + counts.scored) < counts.visible
     return Mask(np.flatnonzero(is_visible), np.flatnonzero(~is_visible), np.empty(0, np.int64))
 
 
-def place_on_motion(clips: Tensor, architecture: Architecture, visible: Tensor, scored: Tensor) -> list[Tensor]:
+def place_on_motion(clips: Tensor, encoder: Encoder, visible: Tensor, scored: Tensor) -> list[Tensor]:
     """The token numbers in `clips` of a batch of motion masks. This runs on the device that has the clips."""
-    moving = moving_tokens(clips, architecture, visible.shape[1] + scored.shape[1])
+    moving = moving_tokens(clips, encoder, visible.shape[1] + scored.shape[1])
     return [torch.gather(moving, 1, numbers) for numbers in (visible, scored)]
 
 

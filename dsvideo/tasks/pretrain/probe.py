@@ -1,33 +1,27 @@
 """A quick answer to "is my pretraining working?": how well a linear classifier does on the frozen encoder."""
 
 import warnings
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from dsvideo.data.sampling.clips import ClipSpec, view_clips
 from dsvideo.data.sampling.loader import Batch
 from dsvideo.data.sampling.sampler import HeldOutOrder
 from dsvideo.data.sampling.samples import Draw, Sample, Samples, Slice, Source
 from dsvideo.data.sources.groups import group_numbers
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.read import read_index
-from dsvideo.data.video import Video
 from dsvideo.errors import UserError
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture
 from dsvideo.settings.fields import Options
 from dsvideo.tasks.pretrain.recipe import PretrainRecipe
-from dsvideo.tasks.task import Forward, Observed, Scores, Validation
+from dsvideo.tasks.task import Forward, Measured, Observed, Validation
 
 _MOST_VIDEOS = 1000  # unless --val_videos says otherwise
 _FOLDS = 5
 
 
 class ProbeSamples(Samples[PretrainRecipe]):
-    def training_job(self, spec: ClipSpec, seed: tuple[int, ...]) -> Callable[[Video], np.ndarray]:
-        return partial(view_clips, spec=spec)
-
     def extras(self, part: Slice, draw: Draw, partner: Draw) -> Sample:
         return {"rows": np.int64(draw.row or 0)}
 
@@ -46,7 +40,7 @@ def probe_validation(
     recipe: PretrainRecipe, architecture: Architecture, index: VideoIndex, options: Options
 ) -> Validation:
     order = HeldOutOrder(len(index), options.val_videos or _MOST_VIDEOS)
-    samples = ProbeSamples(recipe.model_copy(update={"num_sample": 1}), architecture, Source(index, order, options))
+    samples = ProbeSamples(recipe, architecture, Source(index, order, options, views=(1, 1)))
     score = partial(_score, labels=index.labels, groups=_groups(recipe, index))
     return Validation(samples, _observe, score, _describe, before_training=True)
 
@@ -59,7 +53,7 @@ def _observe(model: Forward, batch: Batch) -> Observed:
     return {"features": model.features(batch["clips"]).float(), "rows": batch["rows"]}
 
 
-def _score(observed: Observed, labels: np.ndarray, groups: np.ndarray) -> Scores:
+def _score(observed: Observed, labels: np.ndarray, groups: np.ndarray) -> Measured:
     """Each video is classified by a logistic regression that was fitted to the other folds."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
@@ -83,7 +77,7 @@ def _score(observed: Observed, labels: np.ndarray, groups: np.ndarray) -> Scores
     }
 
 
-def _describe(scores: Scores) -> str:
+def _describe(scores: Measured) -> str:
     if "probe_top1" not in scores:
         return f"probe: {scores['probe_videos']:,} videos are too few for {_FOLDS} folds of their classes"
     return "probe top-1 {probe_top1:.1f}% on {probe_videos:,} videos; chance is {probe_chance:.1f}%".format(**scores)

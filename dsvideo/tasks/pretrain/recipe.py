@@ -1,12 +1,10 @@
 """The settings of pretraining."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from dsvideo.errors import UserError
-from dsvideo.settings.architecture import Architecture
 from dsvideo.settings.fields import Recipe
 from dsvideo.settings.values import Depth, Paths, Positive, Share, Width, setting
 
@@ -35,20 +33,3 @@ class PretrainRecipe(Recipe):
         if ratio * 4 % 1:
             raise ValueError("use 0, 0.25, 0.5 or 0.75")
         return ratio
-
-    def architecture(self, **parts: Any) -> Architecture:
-        architecture = super().architecture(**parts)
-        slices, rows, columns = architecture.grid
-        if not int(self.mask_ratio * rows * columns):
-            raise UserError(
-                f"mask_ratio {self.mask_ratio} hides none of a frame's {rows * columns} places. "
-                "Raise --mask_ratio or --input_size."
-            )
-        if self.decoder_mask_ratio and self.mask_type != "tube":
-            raise UserError(f"Dual masking needs the tube mask, not {self.mask_type}. Set --decoder_mask_ratio 0.")
-        if self.decoder_mask_ratio and slices % 4:
-            raise UserError(
-                f"Dual masking repeats every {4 * self.tubelet_size} frames, and num_frames is "
-                f"{self.num_frames}. Use a multiple of that."
-            )
-        return architecture

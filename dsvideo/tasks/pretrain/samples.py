@@ -29,7 +29,7 @@ class MaskedSamples(Samples[PretrainRecipe]):
     def _mask(self, part: Slice, draw: Draw) -> Mask:
         recipe = self.recipe
         rng = random(recipe.seed, Stream.MASK, draw.position, draw.repeat)
-        grid = self.architecture.grid_of(part.frames, part.side)
+        grid = self.architecture.encoder.grid(part.frames, part.size)
         if recipe.mask_type == "motion":
             return motion_mask(rng, grid, recipe.mask_ratio)
         if recipe.mask_type == "random":
@@ -37,6 +37,6 @@ class MaskedSamples(Samples[PretrainRecipe]):
         return tube_mask(rng, grid, recipe.mask_ratio, recipe.decoder_mask_ratio)
 
     def _paths(self, draw: Draw) -> np.ndarray:
-        depths = (self.architecture.encoder_depth, self.architecture.decoder_depth)
+        depths = (self.architecture.encoder.depth, self.architecture.settings.get("decoder_depth", 0))
         rates = np.concatenate([path_rates(self.recipe.drop_path, depth) for depth in depths])
         return drop_factors(random(self.recipe.seed, Stream.DROP, draw.position, draw.repeat), rates)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dsvideo.data.sampling.loader import Batch
-from dsvideo.models.heads.autoencoder import MaskedAutoencoder, targets
+from dsvideo.models.heads.autoencoder import targets
 from dsvideo.settings.fields import Options
 from dsvideo.settings.recompute import TARGET_CLIPS
 from dsvideo.tasks.datasets import Datasets, read_datasets
@@ -14,13 +14,12 @@ from dsvideo.tasks.pretrain.masks import place_on_motion
 from dsvideo.tasks.pretrain.probe import probe_validation, read_probe_videos
 from dsvideo.tasks.pretrain.recipe import PretrainRecipe
 from dsvideo.tasks.pretrain.samples import MaskedSamples
-from dsvideo.tasks.pretrain.workload import HELD_OUT, PretrainWorkload
-from dsvideo.tasks.task import Forward, Observed, Scores, Task, Validation
+from dsvideo.tasks.pretrain.workload import HELD_OUT
+from dsvideo.tasks.task import Forward, Measured, Observed, Task, Validation
 
 
 class PretrainingTask(Task[PretrainRecipe]):
     samples_type = MaskedSamples
-    workload_type = PretrainWorkload
     small_data_recipe = "warm_start"
 
     @classmethod
@@ -31,16 +30,13 @@ class PretrainingTask(Task[PretrainRecipe]):
         probe = read_probe_videos(recipe, options)
         return replace(data, probe=probe, notes=[*data.notes, *probe.notes])
 
-    def build_model(self) -> MaskedAutoencoder:
-        return MaskedAutoencoder(self.architecture)
-
     def losses(self, model: Forward, batch: Batch) -> Tensor:
         clips = batch["clips"]
         if "visible" in batch:
             visible, scored = batch["visible"], batch["scored"]
         else:
             among_moving = batch["visible_among_moving"], batch["scored_among_moving"]
-            visible, scored = place_on_motion(clips, self.architecture, *among_moving)
+            visible, scored = place_on_motion(clips, self.architecture.encoder, *among_moving)
         return model(clips, visible, scored, batch["unscored"], batch.get("paths"))
 
     def validations(self, data: Datasets, options: Options) -> list[Validation]:
@@ -56,16 +52,16 @@ class PretrainingTask(Task[PretrainRecipe]):
         """Each clip's loss, and the loss that predicting zero would have."""
         zero_losses = []
         for clips, scored in zip(batch["clips"].split(TARGET_CLIPS), batch["scored"].split(TARGET_CLIPS), strict=True):
-            zero_losses.append(targets(clips, scored, self.architecture).square_().flatten(1).mean(1))
+            zero_losses.append(targets(clips, scored, self.architecture.encoder).square_().flatten(1).mean(1))
         return {"val_loss": self.losses(model, batch), "val_zero_loss": torch.cat(zero_losses)}
 
 
-def _mean_losses(observed: Observed) -> Scores:
+def _mean_losses(observed: Observed) -> Measured:
     means = {key: losses.double().mean().item() for key, losses in observed.items()}
     return {**means, "val_videos": len(observed["val_loss"])}
 
 
-def _describe(scores: Scores) -> str:
+def _describe(scores: Measured) -> str:
     return "held-out loss {val_loss:.4f} on {val_videos:,} videos; predicting zero gives {val_zero_loss:.4f}".format(
         **scores
     )

@@ -1,20 +1,22 @@
-"""Holding a run's weights against the checksum that its checkpoint recorded.
-
-The names and keys here are those of the run folder (`dsvideo.runs`), which lies above this package.
-"""
+"""Holding a run's weights against the checksums that it recorded."""
 
 import json
+import sys
 import zlib
 from itertools import chain
 from pathlib import Path
 
 from dsvideo.errors import UserError
+from dsvideo.system import run_files as names
 
-# For each file of weights, the records that may describe it. A run's model.safetensors is a link to, or a copy of,
-# one checkpoint's.
+# For each file of weights, the records that may describe it. A run's model.safetensors may be one checkpoint's.
 _RECORDS = {
-    "model.safetensors": ("state.json", "checkpoints/step-*/state.json"),
-    "best.safetensors": ("best.json",),
+    names.WEIGHTS: (
+        names.RECORD,
+        names.WEIGHTS_RECORD,
+        f"{names.CHECKPOINTS}/{names.CHECKPOINT_PREFIX}*/{names.RECORD}",
+    ),
+    names.BEST: (names.BEST_RECORD,),
 }
 
 
@@ -31,6 +33,17 @@ def verify(path: Path) -> None:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def frozen_part(path: Path, checksum: str) -> Path:
+    """The file that completes weights which hold only what was trained."""
+    frozen = names.folder_of(path) / names.CHECKPOINTS / names.FROZEN
+    if not frozen.is_file() or str(crc32(frozen)) != checksum:
+        raise UserError(
+            f"{path} holds only the trained part of a model, and {frozen} with the rest is missing or damaged. "
+            f"Give the run's {names.WEIGHTS}, which is whole."
+        )
+    return frozen
+
+
 def _records_for(path: Path) -> dict[Path, int]:
     """The checksums that `path` may have."""
     records = {}
@@ -44,9 +57,10 @@ def _records_for(path: Path) -> dict[Path, int]:
     return records
 
 
-def crc32(path: Path) -> int:
+def crc32(path: Path, length: int = sys.maxsize) -> int:
+    """Of a file, or of its first `length` bytes."""
     checksum = 0
     with path.open("rb") as file:
-        while block := file.read(2**22):
+        while block := file.read(min(2**22, length - file.tell())):
             checksum = zlib.crc32(block, checksum)
     return checksum

@@ -13,18 +13,17 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from dsvideo.errors import UserError
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture
 from dsvideo.system.files import replacing
-from dsvideo.weights.files.json_file import checked_architecture
 
-FORMAT_VERSION = 2  # the newest that this version reads
+FORMAT_VERSION = 3
 
 
 def describe(architecture: Architecture) -> dict[str, str]:
     """The metadata that makes a safetensors file one of ours."""
     return {
         "format": "pt",
-        "format_version": str(architecture.format_version),
+        "format_version": str(FORMAT_VERSION),
         "architecture": json.dumps(architecture.stored()),
     }
 
@@ -82,22 +81,24 @@ def read_metadata(path: Path) -> dict[str, str]:
         raise UserError(f"{path} is not a whole safetensors file ({error}). Copy it again.") from None
 
 
-def read_architecture(path: Path) -> Architecture | None:
-    """None for a safetensors file that is not ours."""
-    metadata = read_metadata(path)
-    if "architecture" not in metadata or "format_version" not in metadata:
-        return None
+def architecture_in(extras: Mapping[str, Any], path: Path) -> Architecture | None:
+    """The model that one of our files describes beside its tensors. None for any other file."""
     try:
-        version, fields = int(metadata["format_version"]), dict(json.loads(metadata["architecture"]))
+        if isinstance(extras.get("dsvideo"), dict):  # This is an export for the original VideoMAE.
+            fields, version = extras["dsvideo"], extras["dsvideo"].get("format_version", 1)
+        elif "architecture" in extras and "format_version" in extras:
+            fields, version = dict(json.loads(extras["architecture"])), int(extras["format_version"])
+        else:
+            return None
     except (ValueError, TypeError, RecursionError) as error:
         raise UserError(f"The architecture in {path} is damaged ({error}). Copy the file again.") from None
-    return checked_architecture(migrated(fields, version, path), path)
+    check_version(version, path)
+    try:
+        return Architecture.from_stored(fields)
+    except UserError as error:
+        raise UserError(f"The architecture in {path} is damaged. {error} Copy the file again.") from None
 
 
-def migrated(fields: dict[str, Any], version: object, path: Path) -> dict[str, Any]:
-    """Fields of `Architecture` as an older version stored them, in today's terms. Exports use this too."""
+def check_version(version: object, path: Path) -> None:
     if not isinstance(version, int) or version > FORMAT_VERSION:
         raise UserError(f"{path} has format {version}, from a newer dsvideo. Upgrade dsvideo.")
-    # Format 2 only added fields whose defaults are what format 1 meant. A format that renames or redefines a
-    # field converts the older ones here, under `if version < N`.
-    return fields

@@ -15,6 +15,8 @@ from safetensors import safe_open
 from torch import Tensor
 
 from dsvideo.errors import UserError
+from dsvideo.parts import Architecture
+from dsvideo.weights.files.checksum import frozen_part
 from dsvideo.weights.files.json_file import read_json
 from dsvideo.weights.files.native import read_metadata, read_tensor, utf8_name
 
@@ -45,7 +47,8 @@ class Stored:
 
     tensors: dict[str, Lazy]
     extras: Mapping[str, Any] = field(default_factory=dict)  # whatever the file holds beside the weights
-    facts: dict[str, Any] = field(default_factory=dict)  # fields of `Architecture`
+    architecture: Architecture | None = None  # Only dsvideo's own files state all of it.
+    facts: dict[str, Any] = field(default_factory=dict)  # settings of the model that other files state
     doubts: dict[str, Any] = field(default_factory=dict)  # likewise, but the user may know better
     normalisation: Normalisation | None = None  # None stands for ImageNet's
     antialias: bool = False  # how the source's own library resizes learnt positions
@@ -77,7 +80,9 @@ def open_file(path: Path) -> Stored:
             tensors.update(open_file(path.with_name(shard)).tensors)
         return Stored(tensors)
     if is_safetensors(path):
-        return Stored(_unprefixed(_open_safetensors(path)), extras=read_metadata(path))
+        metadata = read_metadata(path)
+        frozen = open_safetensors(frozen_part(path, metadata["frozen"])) if "frozen" in metadata else {}
+        return Stored(_unprefixed(frozen | open_safetensors(path)), extras=metadata)
     content = read_pickled(path)
     return Stored(_unprefixed(_tensors_in(_unwrapped(content))), extras=content)
 
@@ -114,7 +119,7 @@ def is_safetensors(path: Path) -> bool:
     return start[8:9] == b"{" or path.suffix == ".safetensors"
 
 
-def _open_safetensors(path: Path) -> dict[str, Lazy]:
+def open_safetensors(path: Path) -> dict[str, Lazy]:
     read_metadata(path)  # This raises a clear error if the file is cut short.
     with utf8_name(path) as file_name, safe_open(file_name, "pt") as file:
         shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118

@@ -10,7 +10,7 @@ from torch import Tensor
 from dsvideo.errors import UserError
 from dsvideo.models.layers.positions import sinusoids
 from dsvideo.models.layers.tokens import MEAN, STD
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture, Clip, LabelHead, PixelDecoder
 from dsvideo.weights.files.stored import Lazy, Stored, derived
 
 
@@ -37,20 +37,21 @@ def fold_normalisation(stored: Stored) -> None:
 
 def adopt_position_tables(source: str, stored: Stored, architecture: Architecture) -> bool:
     """Gives a video model's stored positions our names, unless they are the fixed table. Says if they are learnt."""
-    widths = {"pos_embed": architecture.encoder_embed_dim}
-    if architecture.decoder_embed_dim:
-        widths["decoder_pos_embed"] = architecture.decoder_embed_dim
+    encoder, clip = architecture.encoder, architecture.clip
+    widths = {"pos_embed": encoder.width}
+    if isinstance(architecture.head, PixelDecoder):
+        widths["decoder_pos_embed"] = architecture.head.width
     tables = {name: stored.tensors.pop(name) for name in widths if name in stored.tensors}
     if all(_is_fixed_table(table) for table in tables.values()):
         return False
 
     rows = math.prod(next(iter(tables.values())).shape[:-1])
-    published = architecture.grid_of(Architecture.num_frames, Architecture.input_size)
+    published = encoder.grid(Clip().num_frames, Clip().input_size)
     grid = next((grid for grid in (architecture.grid, published) if math.prod(grid) == rows), None)
     if grid is None:
         raise UserError(
-            f"{source} has learnt positions for {rows:,} tokens, but {architecture.num_frames} frames of "
-            f"{architecture.input_size} pixels are {math.prod(architecture.grid):,}. "
+            f"{source} has learnt positions for {rows:,} tokens, but {clip.num_frames} frames of "
+            f"{clip.input_size} pixels are {math.prod(architecture.grid):,}. "
             "Give the --num_frames and --input_size that it was trained with."
         )
     for name, width in widths.items():
@@ -75,7 +76,7 @@ def resized_positions(table: Lazy, shape: Sequence[int], antialias: bool) -> Laz
     return derived(shape, resize, table)
 
 
-def head_for(target: Architecture, trained: Architecture, weight: Lazy, bias: Lazy, rows: list[int]) -> list[Lazy]:
+def head_for(target: LabelHead, trained: LabelHead, weight: Lazy, bias: Lazy, rows: list[int]) -> list[Lazy]:
     """The weight and the bias with these rows, giving the same answers under the target's standardisation."""
     old_mean, old_std = (values[rows] for values in _standardisation(trained))
     new_mean, new_std = _standardisation(target)
@@ -86,9 +87,8 @@ def head_for(target: Architecture, trained: Architecture, weight: Lazy, bias: La
     ]
 
 
-def _standardisation(architecture: Architecture) -> tuple[Tensor, Tensor]:
-    count = len(architecture.classes)
-    mean, std = architecture.target_mean or (0,) * count, architecture.target_std or (1,) * count
+def _standardisation(head: LabelHead) -> tuple[Tensor, Tensor]:
+    mean, std = head.target_mean or (0,) * len(head.classes), head.target_std or (1,) * len(head.classes)
     return torch.tensor(mean, dtype=torch.float64), torch.tensor(std, dtype=torch.float64)
 
 

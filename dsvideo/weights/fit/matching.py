@@ -7,17 +7,16 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from dsvideo.errors import UserError
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture, Encoder, LabelHead, PixelDecoder
+from dsvideo.settings.units import shortened
 from dsvideo.weights.files.stored import Lazy, Stored, bare
 from dsvideo.weights.fit.adapt import head_for, resized_positions
 from dsvideo.weights.fit.shapes import unknown_heads
 
 Shapes = Mapping[str, Sequence[int]]
 
-DECODER_FIELDS = ("decoder_embed_dim", "decoder_depth", "decoder_num_heads")
 _ENCODER_FIELDS = ("encoder_embed_dim", "encoder_depth", "encoder_num_heads", "patch_size", "tubelet_size")
 _TRUNK = ("patch_embed.", "positions.", "blocks.")
-_DECODER = ("mask_token", "encoder_to_decoder.", "decoder_positions.", "decoder.")
 _WHERE_BOTH_HAVE_THEM = ("norm.", "fc_norm.", "pool.")
 
 
@@ -34,24 +33,17 @@ class Match:
 def match_tensors(source: str, trained: Architecture, stored: Stored, target: Architecture, shapes: Shapes) -> Match:
     """`stored` holds the tensors of the model `trained`, and `shapes` are the parameters of the model `target`."""
     notes = [*stored.notes, *stored.cautions]
-    _check_encoder(source, trained, target, notes)
+    _check_encoder(source, trained.encoder, target.encoder, notes)
     offered = dict(stored.tensors)
     required: tuple[str, ...] = _TRUNK  # These parts must be the same on both sides, tensor for tensor.
 
-    if target.decoder_embed_dim and trained.decoder_embed_dim:
-        if _is_same_decoder(source, trained, target):
-            required += (*_DECODER, "norm.")
-        else:
-            notes.append(f"Its decoder is {_decoder_size(trained)} and this one {_decoder_size(target)}.")
-    if target.classes and trained.classes:
-        head, reason = _usable_head(trained, stored, target, shapes)
-        if reason:
-            notes.append(reason)
-        else:
-            offered.update(head)
-            required += ("head.", "norm." if trained.norm_before_pooling else "fc_norm.")
+    if type(target.head) is type(trained.head):
+        head, reason = _usable_head(source, trained, stored, target, shapes)
+        notes += filter(None, [reason])
+        offered |= head
+        required += () if reason else target.head.tensors
     if target.grid != trained.grid:
-        notes.append(f"Positions are made for {target.num_frames} frames of {target.input_size} pixels.")
+        notes.append(f"Positions are made for {target.clip.num_frames} frames of {target.clip.input_size} pixels.")
 
     tensors = {}
     for name, shape in shapes.items():
@@ -59,11 +51,10 @@ def match_tensors(source: str, trained: Architecture, stored: Stored, target: Ar
             tensor = offered.pop(bare(name))
             is_on_another_grid = "positions." in name and len(tensor.shape) == 4 and tensor.shape != tuple(shape)
             tensors[name] = resized_positions(tensor, shape, stored.antialias) if is_on_another_grid else tensor
-    # A model without a head or a decoder has parameters for them that are empty or never used.
-    unused = (() if target.decoder_embed_dim else _DECODER) + (() if target.classes else ("head.",))
-    made = [name for name in shapes if name not in tensors and not name.startswith(unused)]
+    made = [name for name in shapes if name not in tensors]
 
-    _refuse(source, "lacks", [name for name in made if bare(name).startswith(required)])
+    needed = (*required, "norm.", "fc_norm.") if required != _TRUNK else required  # A head needs the norm before it.
+    _refuse(source, "lacks", [name for name in made if bare(name).startswith(needed)])
     _refuse(source, "has the wrong shape for", [name for name in tensors if tensors[name].shape != tuple(shapes[name])])
     _refuse(source, "has parts that VideoMAE lacks:", [name for name in offered if name.startswith(required)])
     _check_values(source, tensors)
@@ -75,34 +66,40 @@ def match_tensors(source: str, trained: Architecture, stored: Stored, target: Ar
     return Match(tensors, " ".join([summary, *notes]))
 
 
-def _check_encoder(source: str, trained: Architecture, target: Architecture, notes: list[str]) -> None:
-    wrong = [name for name in _ENCODER_FIELDS if getattr(trained, name) != getattr(target, name)]
-    if trained.mlp_width(trained.encoder_embed_dim) != target.mlp_width(trained.encoder_embed_dim):
+def _check_encoder(source: str, trained: Encoder, target: Encoder, notes: list[str]) -> None:
+    theirs, ours = trained.settings, target.settings
+    wrong = [name for name in _ENCODER_FIELDS if theirs[name] != ours[name]]
+    if trained.mlp_width(trained.width) != target.mlp_width(trained.width):
         wrong.append("mlp_ratio")
     if wrong:
-        theirs = ", ".join(f"{name} {getattr(trained, name):g}" for name in wrong)
-        ours = ", ".join(f"{name} {getattr(target, name):g}" for name in wrong)
-        flags = " ".join(f"--{name} {getattr(trained, name)}" for name in wrong)
-        problem = f"{source} has {theirs}, but the model has {ours}."
+        has, wanted = (", ".join(f"{name} {values[name]:g}" for name in wrong) for values in (theirs, ours))
+        flags = " ".join(f"--{name} {theirs[name]}" for name in wrong)
+        problem = f"{source} has {has}, but the model has {wanted}."
         raise UserError(" ".join([problem, f"Choose a model of its size, or give {flags}.", *notes]))
     if trained.positions != target.positions:
         raise UserError(f"{source} has {trained.positions} positions, but the model has {target.positions} ones.")
 
 
-def _is_same_decoder(source: str, trained: Architecture, target: Architecture) -> bool:
-    if (trained.decoder_embed_dim, trained.decoder_depth) != (target.decoder_embed_dim, target.decoder_depth):
-        return False
-    if not trained.decoder_num_heads:
-        raise unknown_heads(source, "decoder", trained.decoder_embed_dim)
-    return trained.decoder_num_heads == target.decoder_num_heads
-
-
 def _usable_head(
-    trained: Architecture, stored: Stored, target: Architecture, shapes: Shapes
+    source: str, trained: Architecture, stored: Stored, target: Architecture, shapes: Shapes
 ) -> tuple[dict[str, Lazy], str]:
-    """The stored head's tensors as the target needs them, or else the reason why it gets a new head."""
+    """The stored head's tensors that the target needs in another form, or else the reason why it gets a new head."""
+    old, new = trained.head, target.head
+    if isinstance(old, LabelHead) and isinstance(new, LabelHead):
+        return _usable_labels(old, stored, new, shapes)
+    if isinstance(old, PixelDecoder) and not old.heads and str(old) == str(new):
+        raise unknown_heads(source, "decoder", old.width)
+    changed = [f"{name} {value}" for name, value in old.settings.items() if value != new.settings[name]]
+    return {}, f"Its {old} is not this one, as it has {shortened(', '.join(changed), 200)}." if changed else ""
+
+
+def _usable_labels(
+    trained: LabelHead, stored: Stored, target: LabelHead, shapes: Shapes
+) -> tuple[dict[str, Lazy], str]:
     head = {name: tensor for name, tensor in stored.tensors.items() if name.startswith("head.")}
-    rows = _head_rows(trained.classes, target.classes, has_names="classes" in stored.facts)
+    if not trained.classes or not target.classes:
+        return {}, "No head is loaded."
+    rows = _head_rows(trained.classes, target.classes, has_names=bool(stored.architecture or "classes" in stored.facts))
     if not rows:
         return {}, f"Its {len(trained.classes)} classes are not these {len(target.classes)}."
     if trained.problem_type != target.problem_type:
@@ -110,15 +107,12 @@ def _usable_head(
     # Attentive pooling starts out as the mean, so a head that was trained on the mean suits it.
     if trained.pooling != target.pooling and (trained.pooling, target.pooling) != ("mean", "attentive"):
         return {}, f"Its head was trained with {trained.pooling} pooling."
-
     if trained.custom_head or target.custom_head:
         target_shapes = {name: tuple(shape) for name, shape in shapes.items() if name.startswith("head.")}
         has_same_shapes = target_shapes == {name: tensor.shape for name, tensor in head.items()}
-        fields = ("custom_head", "classes", "target_mean", "target_std")
-        if has_same_shapes and all(getattr(trained, name) == getattr(target, name) for name in fields):
-            return head, ""
-        return {}, f"Its head ({trained.custom_head or 'linear'}) is not this one."
-    if "head.bias" in head:
+        is_same = has_same_shapes and trained.but(pooling=target.pooling) == target
+        return {}, "" if is_same else f"Its head ({trained.custom_head or 'linear'}) is not this one."
+    if head.keys() >= {"head.weight", "head.bias"}:
         head["head.weight"], head["head.bias"] = head_for(target, trained, head["head.weight"], head["head.bias"], rows)
     return head, ""
 
@@ -147,11 +141,6 @@ def _refuse(source: str, fault: str, names: list[str]) -> None:
     if names:
         more = f" and {len(names) - 3} more" if len(names) > 3 else ""
         raise UserError(f"{source} {fault} {', '.join(names[:3])}{more}. Give a whole VideoMAE or plain ViT.")
-
-
-def _decoder_size(architecture: Architecture) -> str:
-    heads = architecture.decoder_num_heads or "unknown"
-    return f"{architecture.decoder_embed_dim} x {architecture.decoder_depth} with {heads} heads"
 
 
 def _modules(names: Iterable[str]) -> str:

@@ -1,17 +1,15 @@
-"""The architecture that a set of tensors belongs to."""
+"""The architecture that the tensors of another library's file belong to."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from dsvideo.errors import UserError
-from dsvideo.settings.architecture import INHERITED, SIZES, Architecture
-from dsvideo.weights.files.json_file import checked_architecture
+from dsvideo.parts import Architecture, Clip, Encoder, Head, LabelHead, PixelDecoder
+from dsvideo.settings.models import SIZES
 from dsvideo.weights.files.stored import Lazy, Stored
 from dsvideo.weights.formats.config import READABLE
 
-_CLIP_FIELDS = ("num_frames", "input_size", "sampling", "sampling_rate", "fps", "window_seconds", "keep_tokens")
-_HEAD_FIELDS = ("problem_type", "target_mean", "target_std")
 _KNOWN_PARTS = re.compile(
     r"(patch_embed|(decoder_)?pos_embed|(decoder_)?positions|blocks|norm|fc_norm|pool|head"
     r"|mask_token|encoder_to_decoder|decoder)(\.|$)"
@@ -20,16 +18,23 @@ _KNOWN_PARTS = re.compile(
 
 def infer_architecture(source: str, stored: Stored, stated: Mapping[str, Any]) -> Architecture:
     """Shapes come first, then what the file says, then what the user says, then the published sizes."""
-    fields = _trunk_fields(source, stored, stated)
-    trunk = checked_architecture(fields, source)
+    settings = _trunk_settings(source, stored, stated)
     unknown = [name for name in stored.tensors if not _KNOWN_PARTS.match(name)]
     if unknown:
         stored.cautions.append(
             f"It has tensors that dsvideo does not use, such as {', '.join(unknown[:3])}. "
             "If they are part of the model, the outputs here differ from its own."
         )
-    fields.update(_head_fields(stored, trunk, unknown) or _decoder_fields(stored, stated, trunk))
-    return checked_architecture(fields, source)
+    try:
+        encoder = Encoder.of(settings)
+        if labels := _label_settings(stored, encoder):
+            return Architecture.of(settings | labels, LabelHead)
+        if decoder := _decoder_settings(stored, stated, encoder):
+            return Architecture.of(settings | decoder, PixelDecoder)
+        # Without a usable head, it still ends in the norm that it has.
+        return Architecture.of(settings, LabelHead if "fc_norm.weight" in stored.tensors else Head)
+    except UserError as error:
+        raise UserError(f"{error} Correct the flag, or the description of the model in {source}.") from None
 
 
 def unknown_heads(source: str, part: str, width: int) -> UserError:
@@ -39,7 +44,7 @@ def unknown_heads(source: str, part: str, width: int) -> UserError:
     )
 
 
-def _trunk_fields(source: str, stored: Stored, stated: Mapping[str, Any]) -> dict[str, Any]:
+def _trunk_settings(source: str, stored: Stored, stated: Mapping[str, Any]) -> dict[str, Any]:
     tensors = stored.tensors
     embedding, mlp = tensors.get("patch_embed.proj.weight"), tensors.get("blocks.0.mlp.fc1.weight")
     if embedding and not all(embedding.shape):
@@ -62,24 +67,15 @@ def _trunk_fields(source: str, stored: Stored, stated: Mapping[str, Any]) -> dic
         "patch_size": patch,
         "mlp_ratio": mlp.shape[0] / width,
         "tubelet_size": tubelet,
-        **{name: known[name] for name in _CLIP_FIELDS if name in known},
-        **{name: stored.facts[name] for name in (*INHERITED, "pooling") if name in stored.facts},
+        **{name: known[name] for name in (*Clip.setting_names(), "keep_tokens") if name in known},
+        **{name: stored.facts[name] for name in Encoder.inherited if name in stored.facts},
     }
 
 
-def _head_fields(stored: Stored, trunk: Architecture, unknown: list[str]) -> dict[str, Any]:
+def _label_settings(stored: Stored, encoder: Encoder) -> dict[str, Any]:
     """Empty if the weights have no head that we can use."""
     tensors, facts = stored.tensors, stored.facts
     head = {name: tensor.shape for name, tensor in tensors.items() if name.startswith("head.")}
-    names = facts.get("classes")
-    fields = {name: facts[name] for name in _HEAD_FIELDS if name in facts}
-
-    is_ours = "custom_head" in facts  # Only a file that dsvideo wrote has every field.
-    if is_ours and names:
-        linear = {"head.weight": (len(names), trunk.encoder_embed_dim), "head.bias": (len(names),)}
-        is_plain = head.get("head.weight") == linear["head.weight"] and head.keys() == linear.keys() and not unknown
-        return {**fields, "classes": names, "custom_head": facts["custom_head"] or ("" if is_plain else "unnamed")}
-
     if not head:
         return {}
     if len(head.get("head.weight", ())) != 2 or "cls_token" in tensors:
@@ -88,21 +84,24 @@ def _head_fields(stored: Stored, trunk: Architecture, unknown: list[str]) -> dic
     if "fc_norm.weight" not in tensors and "norm.weight" not in tensors:
         stored.cautions.append("Its head cannot be used: the norm in front of it is missing.")
         return {}
-    if "fc_norm.weight" not in tensors and not trunk.norm_before_pooling:  # `use_mean_pooling` was off.
-        fields.update(pooling="first", norm_before_pooling=True)
     count = head["head.weight"][0]
-    if not isinstance(names, list | tuple) or len(names) != count:
+    if len(facts.get("classes") or ()) != count:
         facts.pop("classes", None)
-        names = [str(number) for number in range(count)]
-    return {**fields, "classes": names}
+    settings = {
+        "classes": facts.get("classes") or [str(n) for n in range(count)],
+        "problem_type": facts.get("problem_type"),
+    }
+    if "fc_norm.weight" not in tensors and not encoder.norm_before_pooling:  # `use_mean_pooling` was off.
+        settings.update(pooling="first", norm_before_pooling=True)
+    return settings
 
 
-def _decoder_fields(stored: Stored, stated: Mapping[str, Any], trunk: Architecture) -> dict[str, Any]:
+def _decoder_settings(stored: Stored, stated: Mapping[str, Any], encoder: Encoder) -> dict[str, Any]:
     mlp = stored.tensors.get("decoder.blocks.0.mlp.fc1.weight")
     if not mlp or len(mlp.shape) != 2:
         return {}
     hidden, width = mlp.shape
-    if hidden != trunk.mlp_width(width):
+    if hidden != encoder.mlp_width(width):
         stored.cautions.append("Its decoder cannot be used: it has another MLP ratio than its encoder.")
         return {}
     return {

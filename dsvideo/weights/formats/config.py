@@ -96,13 +96,6 @@ def read_processor(folder: Path, stored: Stored) -> Processor | None:
     return processors[0]
 
 
-def square_side(size: int | tuple[int, int], folder: Path) -> int:
-    height, width = (size, size) if isinstance(size, int) else size
-    if height != width:
-        raise UserError(f"{folder} is a model of {height} x {width} pixels. Give a model of square pictures.")
-    return height
-
-
 def _per_channel(value: float | tuple[float, ...] | None) -> tuple[float, ...]:
     if value is None:
         return (0.5, 0.5, 0.5)  # the default of the processors of VideoMAE and ViT

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from dsvideo.models.layers.tokens import MEAN, STD
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture, Head, LabelHead, PixelDecoder
+from dsvideo.parts.encoder import NORM_EPS
+from dsvideo.settings.values import Size
 from dsvideo.system.outputs import Outputs
-from dsvideo.weights.files.native import migrated, stream_tensors
+from dsvideo.weights.files.native import FORMAT_VERSION, check_version, stream_tensors
 from dsvideo.weights.files.stored import Lazy, Stored
-from dsvideo.weights.formats.config import CONFIG, Config, read_config, read_processor, square_side
+from dsvideo.weights.formats.config import CONFIG, Config, read_config, read_processor
 from dsvideo.weights.formats.huggingface_names import embedding_of, with_our_names, with_their_names
 
 _WEIGHTS = "model.safetensors"
@@ -37,9 +39,9 @@ def _add_config(stored: Stored, config: Config, folder: Path) -> None:
     facts["encoder_num_heads"] = config.num_attention_heads
     facts["decoder_num_heads"] = config.decoder_num_attention_heads or 6
     facts["num_frames"] = config.num_frames
-    facts["input_size"] = square_side(config.image_size, folder)
+    facts["input_size"] = config.image_size
     # The published models were trained with 1e-6, and their configs have the library's default of 1e-12.
-    facts["norm_eps"] = max(config.layer_norm_eps or 0, Architecture.norm_eps)
+    facts["norm_eps"] = max(config.layer_norm_eps or 0, NORM_EPS)
 
     labels = config.id2label or {}
     classes = [labels.get(str(number), f"LABEL_{number}") for number in range(len(labels))]
@@ -52,8 +54,8 @@ def _add_config(stored: Stored, config: Config, folder: Path) -> None:
 
     if config.dsvideo is not None:
         ours = dict(config.dsvideo)
-        version = ours.pop("format_version", 1)
-        facts.update(migrated(ours, version, folder / CONFIG))
+        check_version(ours.pop("format_version", 1), folder / CONFIG)
+        facts.update(ours)
     elif (config.hidden_size, config.num_attention_heads) == (384, 16):
         stored.doubts["encoder_num_heads"] = facts.pop("encoder_num_heads")
         stored.notes.append(
@@ -70,13 +72,16 @@ def files(folder: Path) -> list[Path]:
 
 def cannot_hold(architecture: Architecture) -> list[str]:
     """The parts of a model that the `transformers` classes lack."""
-    is_classifier, is_first = bool(architecture.classes), architecture.pooling == "first"
+    encoder, head = architecture.encoder, architecture.head
+    pooling = head.pooling if isinstance(head, LabelHead) else None
     parts = {
-        "learnt positions": architecture.positions != "fixed",
-        "a choice of tokens (--keep_tokens 1 uses them all)": architecture.keep_tokens < 1,
-        "attentive pooling": architecture.pooling == "attentive",
-        "a norm before the pooling": is_classifier and architecture.norm_before_pooling and not is_first,
-        "a norm after the first token": is_classifier and is_first and not architecture.norm_before_pooling,
+        f"a head of the kind {head.kind}": type(head) not in (Head, LabelHead, PixelDecoder),
+        f"{'learnt' if encoder.positions == 'separable' else encoder.positions} positions": encoder.positions
+        != "fixed",
+        "a choice of tokens (--keep_tokens 1 uses them all)": encoder.keep_tokens < 1,
+        "attentive pooling": pooling == "attentive",
+        "a norm before the pooling": pooling not in (None, "first") and encoder.norm_before_pooling,
+        "a norm after the first token": pooling == "first" and not encoder.norm_before_pooling,
     }
     return [part for part, is_present in parts.items() if is_present]
 
@@ -89,17 +94,17 @@ def write(
     with outputs.open(folder / _WEIGHTS) as file:
         stream_tensors(file, shapes, (tensor.read() for tensor in theirs.values()), {**_MARK, **carried})
     outputs.write_text(folder / CONFIG, json.dumps(_config(architecture), indent=2) + "\n")
-    outputs.write_text(folder / _PROCESSOR, json.dumps(_processor(architecture.input_size), indent=2) + "\n")
+    outputs.write_text(folder / _PROCESSOR, json.dumps(_processor(architecture.clip.input_size), indent=2) + "\n")
 
 
-def _processor(size: int) -> dict[str, Any]:
+def _processor(size: Size) -> dict[str, Any]:
     return {
         "image_processor_type": "VideoMAEImageProcessor",
         "do_resize": True,
-        "size": {"shortest_edge": size},
+        "size": {"shortest_edge": size.height} if size.height == size.width else size._asdict(),
         "resample": 2,  # bilinear
         "do_center_crop": True,
-        "crop_size": {"height": size, "width": size},
+        "crop_size": size._asdict(),
         "do_rescale": True,
         "rescale_factor": 1 / 255,
         "do_normalize": True,
@@ -109,41 +114,38 @@ def _processor(size: int) -> dict[str, Any]:
 
 
 def _config(model: Architecture) -> dict[str, Any]:
-    ours = {
-        name: value
-        for name, value in model.stored().items()
-        if name in ("sampling", "sampling_rate", "fps", "window_seconds")
-    }
-    if model.format_version > 1:
-        ours["format_version"] = model.format_version
-    config = {
+    clip, encoder, head = model.clip, model.encoder, model.head
+    ours = {name: value for name, value in clip.settings.items() if name not in ("num_frames", "input_size")}
+    config: dict[str, Any] = {
         "model_type": "videomae",
-        "architectures": ["VideoMAEForVideoClassification" if model.classes else "VideoMAEForPreTraining"],
         "dtype": "float32",
-        "image_size": model.input_size,
-        "num_frames": model.num_frames,
-        "patch_size": model.patch_size,
-        "tubelet_size": model.tubelet_size,
-        "hidden_size": model.encoder_embed_dim,
-        "num_hidden_layers": model.encoder_depth,
-        "num_attention_heads": model.encoder_num_heads,
-        "intermediate_size": model.mlp_width(model.encoder_embed_dim),
+        "image_size": clip.input_size.height if len(set(clip.input_size)) == 1 else list(clip.input_size),
+        "num_frames": clip.num_frames,
+        "patch_size": encoder.patch_size,
+        "tubelet_size": encoder.tubelet_size,
+        "hidden_size": encoder.width,
+        "num_hidden_layers": encoder.depth,
+        "num_attention_heads": encoder.heads,
+        "intermediate_size": encoder.mlp_width(encoder.width),
         "hidden_act": "gelu",
-        "layer_norm_eps": model.norm_eps,
+        "layer_norm_eps": encoder.norm_eps,
         "qkv_bias": True,
-        # In an autoencoder, this setting only says whether the encoder's last norm is left out.
-        "use_mean_pooling": model.pooling == "mean" if model.classes else not model.encoder_norm,
-        "dsvideo": ours,
+        "dsvideo": {"format_version": FORMAT_VERSION, **ours},
+        # Without labels, this setting only says whether the encoder's last norm is left out.
+        "use_mean_pooling": not encoder.encoder_norm,
     }
-    if model.classes:
-        config["id2label"] = dict(enumerate(model.classes))
-        config["label2id"] = {name: number for number, name in enumerate(model.classes)}
-        if model.problem_type != "single_label_classification":
-            config["problem_type"] = model.problem_type
-    else:
-        config["decoder_hidden_size"] = model.decoder_embed_dim
-        config["decoder_num_hidden_layers"] = model.decoder_depth
-        config["decoder_num_attention_heads"] = model.decoder_num_heads
-        config["decoder_intermediate_size"] = model.mlp_width(model.decoder_embed_dim)
+    if isinstance(head, LabelHead):
+        config["architectures"] = ["VideoMAEForVideoClassification"]
+        config["use_mean_pooling"] = head.pooling == "mean"
+        config["id2label"] = dict(enumerate(head.classes))
+        config["label2id"] = {name: number for number, name in enumerate(head.classes)}
+        if head.problem_type != "single_label_classification":
+            config["problem_type"] = head.problem_type
+    if isinstance(head, PixelDecoder):
+        config["architectures"] = ["VideoMAEForPreTraining"]
+        config["decoder_hidden_size"] = head.width
+        config["decoder_num_hidden_layers"] = head.depth
+        config["decoder_num_attention_heads"] = head.heads
+        config["decoder_intermediate_size"] = encoder.mlp_width(head.width)
         config["norm_pix_loss"] = True
     return config

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dsvideo.errors import UserError
 from dsvideo.weights.files.stored import Normalisation, Stored
-from dsvideo.weights.formats.config import CONFIG, read_config, read_processor, square_side
+from dsvideo.weights.formats.config import CONFIG, read_config, read_processor
 from dsvideo.weights.formats.huggingface_names import embedding_of, with_our_names
 
 # What these models have beyond VideoMAE: a part of their name, then what `weights/inflate.py` calls it.
@@ -33,12 +33,14 @@ def read(path: Path, stored: Stored) -> None:
     config = read_config(folder)
     if config is None:
         raise UserError(f"{path} is an image model of transformers, but no {CONFIG} is beside it. Give its folder.")
+    if not isinstance(config.image_size, int) and len(set(config.image_size)) > 1:
+        raise UserError(f"{folder} is a model of {config.image_size} pixels. Give a model of square pictures.")
     stored.tensors = {_renamed(name): tensor for name, tensor in with_our_names(stored.tensors).items()}
     is_dinov2 = config.model_type.startswith("dinov2")
     stored.facts["encoder_num_heads"] = config.num_attention_heads
     stored.facts["decoder_num_heads"] = config.decoder_num_attention_heads or 16
     stored.facts["norm_eps"] = config.layer_norm_eps or (1e-6 if is_dinov2 else 1e-12)
-    stored.doubts["input_size"] = square_side(config.image_size, folder)
+    stored.doubts["input_size"] = config.image_size
     stored.antialias = config.model_type == "dinov2_with_registers"
     stored.raw_pixel_decoder = not config.norm_pix_loss
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from dsvideo.errors import UserError
 from dsvideo.models import Model
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture
 from dsvideo.system.outputs import Outputs
 
 FORMAT_VERSION = 1  # of the metadata
@@ -74,7 +74,7 @@ def write(outputs: Outputs, folder: Path, model: Model) -> str:
 
 
 def _trace(deployed: _Deployed, architecture: Architecture) -> Any:
-    head_output = "values" if architecture.problem_type == "regression" else "logits"
+    head_output = "values" if architecture.head.label_kind == "numbers" else "logits"
     with torch.no_grad(), _quietly():
         program = torch.onnx.export(
             deployed,
@@ -112,12 +112,13 @@ def _largest_difference(content: bytes, deployed: _Deployed, architecture: Archi
 
 
 def _metadata(architecture: Architecture) -> dict[str, Any]:
-    names = ("num_frames", "input_size", "sampling", "sampling_rate", "fps", "keep_tokens", "classes", "problem_type")
-    return {"format_version": FORMAT_VERSION, **{name: getattr(architecture, name) for name in names}}
+    settings = {"classes": [], "problem_type": "single_label_classification"} | architecture.settings
+    names = (*architecture.clip.settings, "keep_tokens", "classes", "problem_type")
+    return {"format_version": FORMAT_VERSION, **{name: settings[name] for name in names}}
 
 
 def _noise(architecture: Architecture, count: int) -> Tensor:
-    shape = (count, 3, architecture.num_frames, architecture.input_size, architecture.input_size)
+    shape = (count, 3, architecture.clip.num_frames, *architecture.clip.input_size)
     return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(count))
 
 

@@ -2,17 +2,16 @@
 
 from argparse import Namespace
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture
+from dsvideo.parts.encoder import NORM_EPS
 from dsvideo.system.outputs import Outputs
-from dsvideo.weights.files.json_file import checked_architecture
-from dsvideo.weights.files.native import migrated, read_architecture
-from dsvideo.weights.files.stored import Lazy, Stored, is_safetensors
+from dsvideo.weights.files.native import FORMAT_VERSION, architecture_in
+from dsvideo.weights.files.stored import Lazy, Stored
 from dsvideo.weights.formats import huggingface
 
 _CHECKPOINT = "checkpoint.pth"
@@ -23,16 +22,8 @@ def recognises(stored: Stored) -> bool:
 
 
 def read(path: Path, stored: Stored) -> None:
-    ours = _our_architecture(path, stored.extras)
-    stored.facts = asdict(ours) if ours else _trainer_flags(stored.extras.get("args"))
-
-
-def _our_architecture(path: Path, extras: Mapping[str, Any]) -> Architecture | None:
-    if isinstance(extras.get("dsvideo"), dict):
-        fields = {str(name): value for name, value in extras["dsvideo"].items()}
-        version = fields.pop("format_version", 1)
-        return checked_architecture(migrated(fields, version, path), path)
-    return read_architecture(path) if path.suffix != ".json" and is_safetensors(path) else None
+    stored.architecture = architecture_in(stored.extras, path)
+    stored.facts = _trainer_flags(stored.extras.get("args"))
 
 
 def _trainer_flags(args: object) -> dict[str, Any]:
@@ -54,10 +45,10 @@ def files(folder: Path) -> list[Path]:
 def cannot_hold(architecture: Architecture) -> list[str]:
     """The parts of a model that the original's classes lack."""
     parts = huggingface.cannot_hold(architecture)
-    if not architecture.encoder_norm:
+    if not architecture.encoder.encoder_norm:
         parts.append("an encoder without a last norm")
-    if architecture.norm_eps != Architecture.norm_eps:
-        parts.append(f"a LayerNorm epsilon of {architecture.norm_eps:g}")
+    if architecture.encoder.norm_eps != NORM_EPS:
+        parts.append(f"a LayerNorm epsilon of {architecture.encoder.norm_eps:g}")
     return parts
 
 
@@ -66,8 +57,6 @@ def write(
 ) -> None:
     """Tensors and plain values only, so that `torch.load` takes the file with `weights_only` on."""
     state = {name: tensor.read() for name, tensor in tensors.items()}
-    ours = architecture.stored()
-    if architecture.format_version > 1:
-        ours["format_version"] = architecture.format_version
+    ours = {"format_version": FORMAT_VERSION, **architecture.stored()}
     with outputs.open(folder / _CHECKPOINT) as file:
         torch.save({"model": state, "dsvideo": ours, **carried}, file)

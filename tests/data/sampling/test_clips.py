@@ -6,7 +6,7 @@ import pytest
 
 from dsvideo.data.sampling.clips import ClipSpec, finetune_clips, pretrain_clips, timed_windows, view_clips
 from dsvideo.data.video import Video
-from dsvideo.settings.architecture import Architecture
+from dsvideo.parts import Architecture
 from tests.data.decode.films import write
 
 DENSE = ClipSpec(num_frames=4, sampling_rate=3, input_size=16)

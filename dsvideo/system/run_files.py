@@ -1,7 +1,10 @@
-"""The name of every file in a run folder. This module imports nothing, so that any reader can use it."""
+"""The name of every file in a run folder."""
+
+from pathlib import Path
 
 CONFIG = "config.yaml"  # every setting, and what was resolved from them
-WEIGHTS = "model.safetensors"  # the last saved weights; a checkpoint has its own under the same name
+WEIGHTS = "model.safetensors"  # the last saved weights; a checkpoint has those that train under the same name
+WEIGHTS_RECORD = "model.json"  # their checksum, where they are not just a checkpoint's file
 BEST = "best.safetensors"  # the weights with the best validation score
 BEST_RECORD = "best.json"  # that score, and the checksum of those weights
 METRICS = "metrics.jsonl"  # a line per update
@@ -15,6 +18,7 @@ CONFUSION = "confusion.png"
 
 CHECKPOINTS = "checkpoints"
 CHECKPOINT_PREFIX = "step-"
+FROZEN = "frozen.safetensors"  # beside the checkpoints: the weights that none of them changes
 RECORD = "state.json"  # in a checkpoint: all that is not a tensor
 
 
@@ -32,3 +36,8 @@ def step_of(name: str) -> int | None:
 def earlier_best(number: int) -> str:
     """The name under which best weights are kept once later ones can no longer be compared with them."""
     return f"earlier-best-{number}.safetensors"
+
+
+def folder_of(weights: Path) -> Path:
+    """The run folder in which a file of weights lies, if it lies in one."""
+    return weights.parents[2] if weights.parent.parent.name == CHECKPOINTS else weights.parent

@@ -1,0 +1,37 @@
+"""Reconciling the settings with the starting weights and the data. The plan and the run both do it here."""
+
+from dataclasses import replace
+from typing import Any
+
+from dsvideo.parts import SETTINGS, Architecture
+from dsvideo.plan.workload import Workload
+from dsvideo.settings.load import Settings
+from dsvideo.settings.models import SIZE_KEYS, SIZES
+from dsvideo.tasks import TASKS
+
+# These depend on the data or on the user's choice, and not on the weights.
+_NEVER_FOLLOWED = ("sampling", "sampling_rate", "problem_type", "keep_tokens")
+
+
+def stated_model(settings: Settings) -> dict[str, Any]:
+    """What the user has said of the model. It fills in what a file of weights does not say."""
+    size = SIZES[settings.recipe.model] if "model" in settings.stated else {}
+    return size | settings.recipe.model_dump(include=SETTINGS & settings.stated)
+
+
+def resolve(
+    settings: Settings, start: Architecture | None, videos: int, fitted: dict[str, Any]
+) -> tuple[Settings, Workload]:
+    """`start` is the model that training starts from, and `fitted` are the settings that follow from the data."""
+    recipe = settings.recipe.but(**_followed(settings, start)) if start else settings.recipe
+    recipe = recipe.sized_for(videos)
+    return replace(settings, recipe=recipe), TASKS[settings.task].workload.of(recipe, start, **fitted)
+
+
+def _followed(settings: Settings, start: Architecture) -> dict[str, Any]:
+    """The shape of the starting weights, wherever the user stated none."""
+    kept = {*settings.stated, *_NEVER_FOLLOWED, *(SIZE_KEYS if "model" in settings.stated else ())}
+    size = next((name for name, size in SIZES.items() if size["encoder_embed_dim"] == start.encoder.width), None)
+    offered = start.settings | {"model": size}
+    fields = type(settings.recipe).model_fields
+    return {key: value for key, value in offered.items() if value and key in fields and key not in kept}
