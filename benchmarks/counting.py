@@ -72,7 +72,7 @@ def host_tensors(engine, layout):
             found.append(zero.temp_grad_buffer_for_cpu_offload)
     if layout.offload_param:
         found += [p.ds_tensor for p in engine.deepspeed.module.parameters()]
-    return [tensor for tensor in [*found, *engine.state._frozen.values()] if tensor is not None]
+    return [tensor for tensor in found if tensor is not None]
 
 
 def flop_counter():

@@ -9,12 +9,11 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from benchmarks.counting import Counter, all_tensors, host_tensors, storage_bytes
 from dsvideo.distributed.hardware import find_machine
 from dsvideo.engine.engine import DTYPES, Engine
-from dsvideo.engine.shards import WEIGHTS
 from dsvideo.engine.trial import black_batch
 from dsvideo.models.layers.block import configure_blocks
 from dsvideo.plan.hardware.machine import Machine
 from dsvideo.runs import checkpoints
-from dsvideo.tasks import load_settings, make_task
+from dsvideo.tasks import load_settings, task_type
 from dsvideo.train.forecast import make_forecast
 
 CPU = torch.device("cpu")
@@ -34,14 +33,14 @@ def plan_here(world, recipe=None, task="pretrain", **flags):
 
 
 def task_of(plan):
-    return make_task(plan.recipe, plan.architecture)
+    return task_type(plan.recipe.task)().bind(plan.workload)
 
 
 def start_engine(plan, world, weights=None):
     task = task_of(plan)
     shapes = task.parameter_shapes()
     engine = Engine(task, plan, world)
-    engine.state.load(WEIGHTS, weights or (lambda name: task.initial_value(name, shapes[name])))
+    engine.state.load(checkpoints.PARAMETERS, weights or (lambda name: task.initial_value(name, shapes[name])))
     return engine
 
 
@@ -118,6 +117,7 @@ def planned_host_tensors(plan):
 
 def counted_memory(plan, world, folder):
     """Peak tensor bytes on the would-be GPU by phase, and the bytes on the host, in the real engine."""
+    repeating = repeating_weights(plan)
     before = all_tensors()
     engine = start_engine(plan, world)
     batches = [noise_batch(plan, plan.split().batch_size) for _ in range(2)]  # the loader holds the next one
@@ -132,10 +132,15 @@ def counted_memory(plan, world, folder):
         counter.unseen = lambda: plan.layout.element * fetcher._PartitionedParameterCoordinator__n_available_params
     counted = {"host": storage_bytes(host)}
     saved = folder / "step-00000001"
+
+    def load():
+        engine.state.load(checkpoints.PARAMETERS, repeating)
+        checkpoints.restore_optimiser(saved, engine.state, engine.state.scalars())
+
     phases = {
         "update": lambda: outcomes.append(run_update(engine, plan, batches[0])),
         "save": lambda: checkpoints.save(folder, engine.state, {"step": 1}, {}, world),
-        "load": lambda: checkpoints.restore(saved, engine.state, engine.state.scalars()),
+        "load": load,
     }
     for phase, work in phases.items():
         counter.peak = counter.live
