@@ -33,7 +33,9 @@ CASES = [("pretrain", file, precision, {}) for file in FILES for precision in ("
     ("finetune", "zero2", "bf16", {"linear_probe": True}),
     ("finetune", "zero3", "bf16", {"linear_probe": True}),
     ("finetune", "zero2", "bf16", {"train_blocks": 4, "pooling": "attentive", "keep_tokens": 0.6}),
-    ("finetune", "zero3", "bf16", {"train_blocks": 4}),
+    *[("finetune", file, "bf16", {"train_blocks": 1}) for file in ("zero2", "zero3", "zero3_offload_params")],
+    ("finetune", "zero2", "fp32", {"train_blocks": 2}),
+    ("finetune", "zero3_offload_params", "bf16", {"train_blocks": 4}),
     ("pretrain", "zero2", "bf16", {"mask_type": "motion", "batch_size": 8}),
     *[("pretrain", file, "bf16", {"opt": "adamw8bit"}) for file in ("zero1", "zero2", "zero3", "zero3_offload")],
     ("pretrain", "zero2_offload", "fp16", {"opt": "adamw8bit"}),
@@ -59,7 +61,6 @@ UNUSUAL = {
     ),
     "gathered weights are the peak": ("pretrain", "zero3_offload_params", "bf16", {"recompute": "all"}),
     "only gathered weights": ("finetune", "zero3_offload_params", "bf16", {"train_blocks": 0}),
-    "one trained block": ("finetune", "zero3", "bf16", {"train_blocks": 1}),
     "bucket under a tensor": ("pretrain", own_file(2, reduce_bucket_size=BLOCK // 8), "bf16", {}),
     "gradient on its way to the host": ("pretrain", own_file(1, offload_optimizer=ON_HOST), "bf16", {}),
     "half-empty groups": ("pretrain", own_file(2, sub_group_size=BLOCK // 2), "fp32", {}),
@@ -113,7 +114,7 @@ def test_the_plan_is_not_under_with_frozen_blocks_or_a_users_own_limits(counts, 
     assert sum(row["host"] for row in ranks) <= ranks[0]["planned_host"]
 
 
-@pytest.mark.parametrize("name", ["gathered weights are the peak", "only gathered weights", "one trained block"])
+@pytest.mark.parametrize("name", ["gathered weights are the peak", "only gathered weights"])
 def test_with_little_on_the_gpu_the_plan_is_over_by_a_few_bytes_for_each_parameter_of_a_block(counts, name):
     ranks = unusual(counts, name)
     assert ranks[0]["planned_gpu"] - peak_of(ranks) < 9 * BLOCK

@@ -48,6 +48,7 @@ class _Gathered(NamedTuple):
 
     between_updates: float = 0
     at_most: float = 0
+    waiting: float = 0  # the part of `at_most` that lies in buffers
     landing: float = 0  # on top of `at_most`, while a block arrives
 
 
@@ -154,23 +155,51 @@ def _working_peak(load: Workload, layout: Layout, ranks: int, turns: list[Turn])
     # The optimiser's step flattens one group's gradient. Saving and loading hold two tensors at most, and the
     # 8-bit optimiser unpacks its moments in pieces that fit in the same room.
     group = min(layout.group, load.trained_parameters) / ranks
-    stepping = inputs + _FP32 * group + 2 * _FP32 * largest_tensor(load.trained)
+    stepping = inputs + _FP32 * max(group + 2 * largest_tensor(load.trained), 2 * largest_tensor(load.stages))
     if layout.stage == 3:
         stepping += bucket + gathered.between_updates
-    last_reduction = inputs + bucket + reducing + gathered.at_most
-    peak = max(stepping, last_reduction)
+    if _reduces_between_blocks(load, layout):
+        return max(stepping, bucket + _peak_of_few_blocks(load, layout, turns, reducing, gathered))
 
+    peak = max(stepping, inputs + bucket + reducing + gathered.at_most)  # The last reduction ends the pass.
     parameters_passed = 0
     for turn in reversed(turns):  # This follows the backward pass.
         parameters_passed += turn.parameters
         alive = turn.during
-        if layout.stage > 1 and parameters_passed > layout.bucket:
-            # Stage 2 reduces a full bucket in the middle of a block, and stage 3 after the block.
-            beside_reduction = turn.during if layout.stage == 2 else turn.after
-            alive = max(alive, reducing + beside_reduction)
-        new_gradients = layout.element * min(turn.parameters, load.trained_parameters)
+        if layout.stage > 1 and turn.parameters and parameters_passed > layout.bucket:
+            # Stage 2 may reduce a full bucket in the middle of a block, and stage 3 reduces it after the block.
+            alive = max(alive, reducing + (turn.during if layout.stage == 2 else turn.after))
         between_turns = turn.after + gathered.landing
-        peak = max(peak, bucket + gathered.at_most + max(alive + new_gradients, between_turns))
+        peak = max(peak, bucket + gathered.at_most + max(alive + layout.element * turn.parameters, between_turns))
+    return peak
+
+
+def _reduces_between_blocks(load: Workload, layout: Layout) -> bool:
+    """Whether only the upper blocks and a small head train, with a bucket that holds one block.
+
+    It then fills at each block's last matrix, when the block's activations are gone. Only so small a run gains.
+    """
+    blocks = [block for block in load.blocks if block.trains]
+    if layout.stage == 1 or not blocks or load.stages[0].trains:
+        return False
+    others = load.trained_parameters - len(blocks) * blocks[0].parameters
+    return layout.bucket == blocks[0].parameters and others < 3 * blocks[0].width ** 2
+
+
+def _peak_of_few_blocks(
+    load: Workload, layout: Layout, turns: list[Turn], reducing: float, gathered: _Gathered
+) -> float:
+    """Beside the bucket. The backward pass gathers only what trains, each weight perhaps with its landing buffer."""
+    peak = max(turn.during for turn in turns if not turn.parameters) + gathered.at_most
+    gradient, below = layout.element * largest_tensor(load.trained), gathered.between_updates
+    for turn in (turn for turn in turns if turn.parameters):
+        with_this = below + layout.element * turn.parameters
+        in_use = min(gathered.at_most, with_this * (2 if gathered.waiting else 1))
+        peak = max(peak, turn.during + in_use + gradient)
+        if turn.parameters == layout.bucket:
+            prefetched = min(gathered.at_most - gathered.waiting, below + gradient)
+            peak = max(peak, turn.after + reducing + max(gradient, prefetched))
+        below = with_this
     return peak
 
 
@@ -215,6 +244,7 @@ def _gathered(load: Workload, layout: Layout, ranks: int) -> _Gathered:
     return _Gathered(
         between_updates=layout.element * resting,
         at_most=layout.element * (whole + waiting),
+        waiting=layout.element * waiting,
         landing=layout.element * (buffers - waiting),
     )
 
