@@ -14,10 +14,14 @@ class Video:
     label: int = NO_LABEL
     start: int = 0  # frames to pass over at the beginning
     total: int | None = None  # the most frames to use from there; None for all
-    # A range in seconds, on the file's own timestamps and counted from its first frame. A video has a range in
-    # frames or one in seconds, never both.
+    # A range in seconds, as a player counts them. A video has a range in frames or one in seconds, never both.
     start_time: float = 0.0
     end_time: float | None = None  # the first moment that is left out; None for the end of the file
+    recorded_fps: float | None = None  # counts only if the recording states no frame rate
+
+    @property
+    def whole(self) -> "Video":
+        return Video(self.path, recorded_fps=self.recorded_fps)
 
     @property
     def is_counted(self) -> bool:

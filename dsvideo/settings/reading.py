@@ -1,17 +1,26 @@
 """What the user says about how to read the data. Every command that takes a list has these flags."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from dsvideo.settings.values import Section, setting
+from pydantic import Field
+
+from dsvideo.settings.values import Positive, Section, setting
 
 # A video has one class, any number of classes, or one or more numbers.
 LabelKind = Literal["class", "classes", "numbers"]
+Unit = Literal["seconds", "milliseconds", "minutes", "mm.ss", "frames"]
 
 
 class ReadingFlags(Section):
     data_root: str | None = setting(None, "the folder under which a list's paths lie")
     path_column: str | None = setting(None, "the column of a list that names the videos")
     label_column: str | None = setting(None, "the column of a list that holds the labels, or several with commas")
+    start_column: str | None = setting(None, "the column of a list that says where each range starts")
+    end_column: str | None = setting(None, "the column of a list that says where each range ends")
+    range_unit: Unit | None = setting(None, "seconds, milliseconds, minutes, mm.ss or frames, where no heading says")
+    recorded_fps: Annotated[Positive, Field(ge=0.001)] | None = setting(
+        None, "the frame rate of recordings that state none, such as .h264 files and folders of frames"
+    )
 
     def reading(self, label_kind: LabelKind = "class") -> "Reading":
         return Reading(**self.model_dump(include=set(ReadingFlags.model_fields)), label_kind=label_kind)

@@ -81,11 +81,22 @@ def test_notes_on_frame_folders(tmp_path, capsys):
     for name in ("a/img_1.png", "a/img_2.png", "b/img_1.png", "b/img_2.png", "b/flow_x_1.png"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         Image.new("RGB", (8, 6), "red" if name < "b" else "blue").save(tmp_path / name)
-    (tmp_path / "list.csv").write_text("path,start_time,end_time\na,0,0.05\nb,0,0.05\n")
+    (tmp_path / "list.csv").write_text("a\nb\n")
     report = check(capsys, tmp_path / "list.csv", "--json")
     assert report["splits"]["train"]["frame_rates"] == {}
-    for words in ("b/flow_x_1.png", "a second counts as 30 frames"):
+    for words in ("b/flow_x_1.png", "their seconds are a guess"):
         assert any(words in note for note in report["notes"])
+    report = check(capsys, tmp_path / "list.csv", "--recorded_fps", 4, "--json")
+    assert (report["splits"]["train"]["frame_rates"], report["splits"]["train"]["seconds"]["max"]) == ({"4": 2}, 0.5)
+
+
+def test_two_labels_for_one_range_are_shown_and_left_for_the_user_to_settle(tmp_path, capsys):
+    write(tmp_path / "a.mp4", 5)
+    (tmp_path / "list.csv").write_text("path,label\na.mp4,sit\na.mp4,walk\na.mp4,walk\n")
+    report = check(capsys, tmp_path / "list.csv", "--write_clean", tmp_path / "clean.csv", "--json")
+    assert problems(report) == [("other_label", "a.mp4"), ("same_path", "a.mp4")]
+    assert 'line 2 has a.mp4 as "sit" and list.csv line 3 has a.mp4 as "walk"' in report["notes"][0]
+    assert read_index([tmp_path / "clean.csv"]).labels.tolist() == [0, 1]
 
 
 def test_the_clean_lists_pass_the_check(data, capsys):

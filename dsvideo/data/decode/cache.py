@@ -19,7 +19,7 @@ import numpy as np
 from dsvideo.data.decode.direct import DecoderSetup
 from dsvideo.data.decode.table import Description, FrameTable, Keyframes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ALIGNMENT = 8
 
 

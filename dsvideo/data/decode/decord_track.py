@@ -32,6 +32,7 @@ class DecordTrack:
         if importlib.util.find_spec("decord") is None:
             raise Declined
         self.track = track = _vetted_track(path)
+        self.clocked = track is None or track.clocked
         with _guarded():
             import decord
 

@@ -1,5 +1,6 @@
 """A file's main video stream as a series of packets, through FFmpeg's demuxers."""
 
+import struct
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from itertools import dropwhile, islice
@@ -8,12 +9,15 @@ from typing import Any, cast
 
 import av
 from av.container import InputContainer
+from av.format import Flags
 from av.stream import Discard, Disposition
 
 from dsvideo.data.decode.reader import NOMINAL_FPS, DecodeError
 from dsvideo.data.decode.worker import heartbeat
 
 INDEXED = {"mov", "matroska"}  # containers in which seeking lands where it should
+ENCODER_DELAY = 0.1  # Seconds. Sound that starts less than this before the picture is only an encoder's padding.
+NO_RATE = {"synopsis": "The frame rate is not known."}  # the tag of a prepared copy whose original stated none
 # PyAV 18 raises on metadata that is not UTF-8 unless told not to. PyAV 19 accepts it, and refuses the keyword.
 LENIENT_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
@@ -23,7 +27,19 @@ class Demuxer:
         self.path = path
         self._open()
         self.container: str = self.file.format.name.split(",")[0]
-        self.fps = float(self.stream.average_rate or self.stream.guessed_rate or NOMINAL_FPS)
+        # A bare stream of frames or pictures has no timestamps. FFmpeg makes some up, at 25 frames a second.
+        self.is_bare = Flags.no_timestamps in Flags(self.file.format.flags) or self.container.endswith("_pipe")
+        claimed = self.stream.average_rate or self.stream.guessed_rate
+        stated = (self.decoder.framerate or _norpix_rate(path)) if self.is_bare else claimed
+        self.clocked = bool(stated) and not NO_RATE.items() <= self.file.metadata.items()
+        self.fps = float(stated or claimed or NOMINAL_FPS)
+
+    def lead(self, first_pts: int) -> float:
+        """The seconds for which a player plays the sound before it shows the frame with that timestamp."""
+        if not self.file.streams.audio or self.file.start_time is None or not self.stream.time_base:
+            return 0.0
+        seconds = round(first_pts * float(self.stream.time_base) - self.file.start_time / av.time_base, 6)
+        return seconds if seconds >= ENCODER_DELAY else 0.0
 
     @property
     def decoder(self) -> av.VideoCodecContext:
@@ -77,6 +93,14 @@ class Demuxer:
 def open_local(path: Path) -> InputContainer:
     # The prefix and the whitelist keep a name such as "http:a.mp4", or a playlist, off the network.
     return av.open(f"file:{path}", "r", container_options={"protocol_whitelist": "file"}, **LENIENT_METADATA)
+
+
+def _norpix_rate(path: Path) -> float | None:
+    """FFmpeg takes a Norpix sequence for a row of JPEGs, and passes over its header."""
+    with path.open("rb") as file:
+        header = file.read(592).ljust(592)
+    (rate,) = struct.unpack_from("<d", header, 584)
+    return rate if header.startswith(b"\xed\xfe\0\0") and 0.001 <= rate <= 10**6 else None
 
 
 def _open_main_stream(path: Path) -> tuple[InputContainer, av.VideoStream]:

@@ -37,6 +37,8 @@ def _end_from_last_packets(path: Path) -> float:
         stream, stated = demuxer.stream, demuxer.file.duration
         if demuxer.container not in INDEXED or stream.start_time is None or not stream.time_base or not stated:
             return 0
+        if not demuxer.clocked or demuxer.lead(stream.start_time):
+            return 0
         tick = float(stream.time_base)
         demuxer.file.seek(stream.start_time + round(stated / av.time_base / tick), stream=stream)
         shown = [packet.pts for packet in demuxer.packets() if packet.pts is not None and not packet.is_discard]

@@ -11,16 +11,39 @@ from av.video.reformatter import ColorRange, VideoReformatter
 BT601, YCGCO, BT2020 = 6, 8, 9
 CONVERTIBLE = {0, 1, 2, 4, 5, BT601, 7, BT2020}  # the matrices that FFmpeg's converter knows
 WIDE_GAMUT = range(10, 15)  # Of the known matrices, BT.2020 comes nearest to these.
+DEEP = {f"{layout}{order}" for layout in ("gray16", "rgb48", "bgr48", "gbrp16") for order in ("le", "be")}
 
 
 def as_shown(
-    frames: Iterable[av.VideoFrame], size: Sequence[int], matrix: Sequence[int] | None = None
+    frames: Iterable[av.VideoFrame], size: Sequence[int], matrix: Sequence[int] | None = None, bits: int = 16
 ) -> Iterator[np.ndarray]:
     """Each frame as (H, W, 3). `size` is (width, height) before turning by `matrix`, or by the first frame's."""
     converter = VideoReformatter()
     for frame in frames:
         matrix = matrix or display_matrix(frame)
+        if bits < 16:
+            frame = av.VideoFrame.from_ndarray(as_eight_bits(as_sixteen_bits(frame), bits), "rgb24")
         yield _upright(_to_rgb(converter, frame, *size), matrix)
+
+
+def used_bits(pictures: Iterable[np.ndarray]) -> int:
+    """Scientific cameras store 8, 10 or 12 bits in the low end of 16. Over the full range, that is nearly black."""
+    brightest = 0
+    for picture in pictures:
+        brightest = max(brightest, int(picture.max()))
+        if brightest >= 2**12:
+            return 16
+    return next(bits for bits in (8, 10, 12) if brightest < 2**bits)
+
+
+def as_sixteen_bits(frame: av.VideoFrame) -> np.ndarray:
+    if frame.format.name.startswith("gray"):  # The converter would round the few levels that there are.
+        return np.dstack([frame.to_ndarray()] * 3)
+    return frame.to_ndarray(format="rgb48le")
+
+
+def as_eight_bits(picture: np.ndarray, bits: int) -> np.ndarray:
+    return (picture >> (bits - 8)).astype(np.uint8)
 
 
 def display_matrix(frame: av.VideoFrame) -> list[int]:

@@ -3,9 +3,10 @@
 import importlib.util
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +14,8 @@ import av
 import numpy as np
 
 from dsvideo.data.decode.decord_track import Declined, DecordTrack
-from dsvideo.data.decode.frame_folder import FrameFolder
+from dsvideo.data.decode.demux import Demuxer
+from dsvideo.data.decode.frame_folder import FrameFolder, TiffStack
 from dsvideo.data.decode.reader import DecodeError, Reader
 from dsvideo.data.decode.span import OutOfRange, Span
 from dsvideo.data.decode.track import Track
@@ -24,6 +26,7 @@ MISSING = "there is no such file"
 DECODERS = ("auto", "decord", "pyav")
 Transform = Callable[[np.ndarray], np.ndarray]
 T = TypeVar("T")
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ def probe(video: Video, decoder: str = "auto") -> VideoInfo:
 
     def measure(reader: Reader, span: Span) -> VideoInfo:
         first, *_ = reader.read(sorted(set(span.landmarks())))
-        return VideoInfo(len(span), first.shape[1], first.shape[0], reader.fps)
+        return VideoInfo(len(span), first.shape[1], first.shape[0], span.rate)
 
     return with_reader(video, measure, decoder)
 
@@ -104,6 +107,30 @@ def with_reader(video: Video, use: Callable[[Reader, Span], T], decoder: str = "
     raise UnreadableVideo(video.path, reason)
 
 
+def is_video(path: Path) -> bool:
+    """Whether a file holds moving pictures, whatever it is called. A playlist does not: it is text."""
+    with suppress(OSError, av.FFmpegError, DecodeError):
+        head = _head(path) if path.is_file() else b""
+        if head.startswith(_TIFF):
+            with closing(TiffStack(path)) as stack:
+                return stack.frames > 1
+        if b"\0" in head:
+            with closing(Demuxer(path.absolute())) as demuxer:
+                return len(list(islice(demuxer.decode_all(), 2))) == 2
+    return False
+
+
+def states_no_rate(path: Path) -> bool:
+    """False for whatever cannot be read."""
+    with suppress(OSError, ValueError, av.FFmpegError, DecodeError):
+        if path.is_dir():
+            return True
+        if path.is_file():
+            with closing(Demuxer(path.absolute())) as demuxer:
+                return not demuxer.clocked
+    return False
+
+
 def check_decoder(decoder: str) -> None:
     if decoder not in DECODERS:
         hint = did_you_mean(decoder, DECODERS)
@@ -126,6 +153,8 @@ def _readers(video: Video, decoder: str) -> list[Callable[[], Reader]]:
             return [partial(FrameFolder, path)]
         if not path.stat().st_size:
             raise UnreadableVideo(video.path, "it is empty")
+        if _head(path).startswith(_TIFF):
+            return [partial(TiffStack, path)]
     except (FileNotFoundError, ValueError):
         raise UnreadableVideo(video.path, MISSING) from None
     except OSError as error:
@@ -134,3 +163,8 @@ def _readers(video: Video, decoder: str) -> list[Callable[[], Reader]]:
     decord = partial(DecordTrack, path)
     # PyAV goes first by default, because it is the faster on every kind of file measured.
     return [decord, *pyav] if decoder == "decord" else [*pyav, decord]
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(1024)

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-NOMINAL_FPS = 30.0  # for sources that state no rate
+NOMINAL_FPS = 30.0  # for sources that state no rate. No time that a user gives or gets rests on it.
 LONG_FRAMES = 1000  # Beyond this many frames, finding a clip in a file can cost more than decoding it.
 
 
@@ -16,7 +16,8 @@ class DecodeError(Exception):
 class Reader(Protocol):
     frames: int
     fps: float  # the rate that the file states, which is an average if the rate varies
-    times: np.ndarray  # when each frame is shown, in seconds after the first
+    clocked: bool  # False if the file states no rate, so that `fps` and `times` are a guess
+    times: np.ndarray  # when each frame is shown, in seconds on a player's clock
 
     def read(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         """RGB frames, (H, W, 3). `indices` rise strictly."""

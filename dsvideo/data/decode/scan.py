@@ -15,7 +15,7 @@ from av.video.frame import PictureType
 from dsvideo.data.decode.demux import INDEXED, Demuxer
 from dsvideo.data.decode.direct import DecoderSetup, locate
 from dsvideo.data.decode.headers import carries_headers
-from dsvideo.data.decode.pixels import as_shown, display_matrix
+from dsvideo.data.decode.pixels import DEEP, as_shown, as_sixteen_bits, display_matrix, used_bits
 from dsvideo.data.decode.reader import LONG_FRAMES, DecodeError
 from dsvideo.data.decode.seek import decode_directly
 from dsvideo.data.decode.table import NO_HEADERS, Description, FrameTable, Keyframes
@@ -36,6 +36,7 @@ class Packets(NamedTuple):
     with_headers: np.ndarray  # the numbers of those that bring headers
     headers_aside: bool  # The demuxer hands over new headers beside a packet, not in it.
     one_frame_each: bool
+    palette: bytes  # the one that holds for all packets, if there is such
 
 
 class Order(NamedTuple):
@@ -66,8 +67,20 @@ def scan(demuxer: Demuxer, careful: bool) -> FrameTable:
 
     keyframes = Keyframes(order.key_frames, order.key_packets, _headers_needed(order.key_packets, packets))
     headers_change = packets.headers_aside or bool((keyframes.headers != NO_HEADERS).any())
-    description = Description(demuxer.container, codec, demuxer.fps, (width, height), stamped, headers_change)
-    table = FrameTable(description, order.times, order.packet_of, packets.pts, packets.sizes, keyframes)
+    description = Description(
+        container=demuxer.container,
+        codec=codec,
+        fps=demuxer.fps,
+        clocked=demuxer.clocked,
+        size=(width, height),
+        stamped=stamped,
+        headers_change=headers_change,
+        palette=packets.palette.hex(),
+        bits=used_bits(map(as_sixteen_bits, demuxer.decode_all())) if demuxer.decoder.pix_fmt in DEEP else 16,
+    )
+    first_pts = packets.pts[order.packet_of[:MOST_REORDERED]]
+    lead = demuxer.lead(int(first_pts.min())) if len(first_pts) else 0.0
+    table = FrameTable(description, lead + order.times, order.packet_of, packets.pts, packets.sizes, keyframes)
     if packets.offsets is not None and len(order.key_packets) and len(order.times) > LONG_FRAMES:
         return _made_direct(table, demuxer, setup, packets.offsets)
     return table
@@ -80,9 +93,10 @@ def _may_be_long(demuxer: Demuxer) -> bool:
 
 def _list_packets(demuxer: Demuxer, codec: str, find_offsets: bool) -> Packets:
     extradata = demuxer.decoder.extradata or b""
+    paletted = demuxer.decoder.pix_fmt == "pal8"
     pts, sizes, offsets = array("q"), array("i"), array("q")
     keys, hidden, with_headers = array("i"), [], array("i")
-    headers_aside, one_frame_each = False, True
+    headers_aside, one_frame_each, palette = False, True, b""
     with demuxer.path.open("rb", buffering=0) as file:
         for number, packet in enumerate(demuxer.packets()):
             pts.append(UNKNOWN if packet.pts is None else packet.pts)
@@ -91,16 +105,24 @@ def _list_packets(demuxer: Demuxer, codec: str, find_offsets: bool) -> Packets:
                 hidden.append(number)
             if packet.is_keyframe:
                 keys.append(number)
-                aside = packet.has_sidedata("new_extradata")
-                headers_aside |= aside
-                if aside or carries_headers(packet, codec, extradata):
-                    with_headers.append(number)
+            aside = packet.is_keyframe and packet.has_sidedata("new_extradata")
+            if paletted and packet.has_sidedata("palette"):
+                if number:
+                    aside = True
+                else:
+                    palette = bytes(packet.get_sidedata("palette"))
+            headers_aside |= aside
+            if aside or (packet.is_keyframe and carries_headers(packet, codec, extradata)):
+                with_headers.append(number)
             if _shows_nothing(packet, codec):
                 one_frame_each = False
             if find_offsets:
                 offset = locate(file, packet)
                 find_offsets = offset is not None
                 offsets.append(offset or 0)
+    if palette and headers_aside:  # A palette that changes is a header like any other.
+        palette = b""
+        with_headers.insert(0, 0)
     return Packets(
         pts=np.array(pts, np.int64),
         sizes=np.array(sizes, np.int32),
@@ -110,6 +132,7 @@ def _list_packets(demuxer: Demuxer, codec: str, find_offsets: bool) -> Packets:
         with_headers=np.array(with_headers, np.int32),
         headers_aside=headers_aside,
         one_frame_each=one_frame_each,
+        palette=palette,
     )
 
 
@@ -167,7 +190,8 @@ def _by_decoding(demuxer: Demuxer, packets: Packets, careful: bool) -> Order:
 
 def _repaired_times(demuxer: Demuxer, pts: np.ndarray) -> np.ndarray:
     """Times that never fall, from the timestamps of frames that are known to be in the right order."""
-    if len(pts) < 2 or UNKNOWN in pts or pts.min() == pts.max():
+    made_up = demuxer.is_bare and not demuxer.decoder.framerate
+    if made_up or len(pts) < 2 or UNKNOWN in pts or pts.min() == pts.max():
         return np.arange(len(pts)) / demuxer.fps
     ranking = np.argsort(pts, kind="stable")
     if np.abs(ranking - np.arange(len(pts))).max() <= MOST_REORDERED:

@@ -5,6 +5,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 import av
+from av.packet import PacketSideData, packet_sidedata_type_from_literal
 from av.video.frame import PictureType
 
 from dsvideo.data.decode.demux import INDEXED, Demuxer
@@ -54,17 +55,23 @@ def _decode(
     sources = table.packet_of[list(indices)].tolist()
     # HEVC cannot skip, because a higher temporal layer may need a "non-reference" frame.
     wanted = set(sources) if table.description.codec == "h264" else None
-    frames = chain.from_iterable(_decode_run(decoder, run, fetch(run), wanted) for run in table.runs(indices))
+    palette = bytes.fromhex(table.description.palette)
+    runs = (_decode_run(decoder, run, fetch(run), wanted, palette) for run in table.runs(indices))
+    frames = chain.from_iterable(runs)
     return _select(((frame.pts, frame) for frame in frames), sources)
 
 
 def _decode_run(
-    decoder: av.VideoCodecContext, run: range, packets: Iterable[av.Packet], wanted: set[int] | None
+    decoder: av.VideoCodecContext, run: range, packets: Iterable[av.Packet], wanted: set[int] | None, palette: bytes
 ) -> Iterator[av.VideoFrame]:
     """Each frame has its packet's number as `pts`. With `wanted`, frames that nothing needs are skipped."""
     for number, packet in enumerate(chain(packets, [None]), run.start):
         if packet is not None:
             packet.pts = number
+            if palette and number == run.start:
+                aside = PacketSideData(packet_sidedata_type_from_literal("palette"), len(palette))  # type: ignore[call-arg]
+                aside.update(palette)
+                packet.set_sidedata(aside)
             if wanted is not None:
                 decoder.skip_frame = "DEFAULT" if number in wanted else "NONREF"
         for frame in decoder.decode(packet):

@@ -9,6 +9,7 @@ from dsvideo.data.decode.reader import DecodeError, Reader, end_of
 from dsvideo.data.video import Video
 
 ROUNDING = 0.00051  # in seconds. Matroska and FLV round their timestamps to milliseconds.
+NEEDS_RATE = "it states no frame rate, so give the one that it was recorded at, as in --recorded_fps 30"
 
 
 class OutOfRange(Exception):
@@ -16,7 +17,7 @@ class OutOfRange(Exception):
 
 
 class Span:
-    """The frames that a clip can be cut from, by index from 0. All times are in seconds after the file's first frame.
+    """The frames that a clip can be cut from, by index from 0. Times are the seconds that a player shows.
 
     Without `fps` they are the frames that are stored in the video's range. With it they are the frames on show at
     that rate, so a stored frame may be passed over, or come several times.
@@ -26,9 +27,16 @@ class Span:
         if not reader.frames:
             raise DecodeError("no frame of it decodes")
         self.fps = fps
-        self._times = reader.times
-        self.recording_end = end_of(float(reader.times[-1]), reader.fps)
-        self._period = self.recording_end / reader.frames
+        self.clocked = reader.clocked or bool(video.recorded_fps)
+        self._times, self.rate = reader.times, reader.fps
+        if video.recorded_fps and not reader.clocked:
+            self._times, self.rate = np.arange(reader.frames) / video.recorded_fps, video.recorded_fps
+        if video.is_timed or fps:
+            self._require_clock()
+        self._lead = float(self._times[0])  # The sound may start before the picture.
+        length = end_of(float(self._times[-1]) - self._lead, self.rate)
+        self.recording_end = self._lead + length
+        self._period = length / reader.frames
         self._rounding = min(ROUNDING, self._period / 4)
         if video.is_timed:
             self._take_seconds(video.start_time, math.inf if video.end_time is None else video.end_time)
@@ -56,17 +64,22 @@ class Span:
 
     def time(self, index: int) -> float:
         """When the frame at `index` begins. Past the last frame, this is the span's end."""
+        self._require_clock()
         if index >= len(self):
             return self.end
         if self.fps is None:
             return max(self.start, self._time_of(self._stored[index]))
         return self.start + index / self.fps
 
-    def index_at(self, time: float) -> int:
-        """The first frame that begins no earlier than `time`."""
+    def offsets(self) -> np.ndarray:
+        """When each frame begins, in seconds after the span's start. Without a clock they rest on a guess."""
         if self.fps is None:
-            return max(0, self._first_from(time) - self._stored.start)
-        return max(0, math.ceil((time - self._rounding - self.start) * self.fps))
+            return np.maximum(self._times[self._stored.start : self._stored.stop] - self.start, 0)
+        return np.arange(len(self)) / self.fps
+
+    def _require_clock(self) -> None:
+        if not self.clocked and len(self._times) > 1:
+            raise OutOfRange(NEEDS_RATE)
 
     def _take_frames(self, first: int, total: int | None) -> None:
         self._stored = range(len(self._times))[first:][:total]
@@ -80,7 +93,9 @@ class Span:
             raise OutOfRange(f"its range ends at {end:g} s, which is not after its start at {start:g} s")
         if start >= self.recording_end:
             raise OutOfRange(f"its range starts at {start:g} s, but the recording ends at {self.recording_end:g} s")
-        end = min(end, self.recording_end)
+        if end <= self._lead:
+            raise OutOfRange(f"its range ends at {end:g} s, but the picture starts at {self._lead:g} s")
+        start, end = max(start, self._lead), min(end, self.recording_end)
         self._stored = range(self._first_from(start), self._first_from(end))
         if self._stored:
             self.start, self.end = self._snapped(start), self._snapped(end)

@@ -17,9 +17,12 @@ class Description(NamedTuple):
     container: str
     codec: str
     fps: float
+    clocked: bool  # The file states its rate.
     size: Sequence[int]  # the width and height with square pixels, before any rotation
     stamped: bool  # The timestamps give the order of the frames, and name each packet.
     headers_change: bool  # Some keyframes depend on headers that an earlier packet brought.
+    palette: str  # in hexadecimal, if the demuxer hands one over beside the first packet alone
+    bits: int  # how many bits of a 16-bit picture the camera uses
     direct: DecoderSetup | None = None  # set if packets can be read from the file without its demuxer
 
 
@@ -36,7 +39,7 @@ class FrameTable:
     """Frames are numbered in the order in which they are shown, and packets in the order in which they are stored."""
 
     description: Description
-    times: np.ndarray  # of each frame, in seconds after the first
+    times: np.ndarray  # of each frame, in seconds on a player's clock
     packet_of: np.ndarray  # of each frame
     addresses: np.ndarray  # of each packet: its offset in the file if that is read directly, or else its timestamp
     sizes: np.ndarray  # of each packet, in bytes

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import av
 import numpy as np
 
 from dsvideo.data.decode.cache import CacheEntry, cache_folder
@@ -31,7 +32,7 @@ class Track:
             raise
         self.times = self.table.times
         self.frames = len(self.times)
-        self.fps = self.table.description.fps
+        self.fps, self.clocked = self.table.description.fps, self.table.description.clocked
 
     @property
     def demuxer(self) -> Demuxer:
@@ -42,18 +43,15 @@ class Track:
 
     def read(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         """RGB frames, (H, W, 3). `indices` rise strictly."""
-        description = self.table.description
-        if description.direct:
-            return as_shown(
-                decode_directly(self.path, self.table, indices), description.size, description.direct.matrix
-            )
+        if direct := self.table.description.direct:
+            return self._shown(decode_directly(self.path, self.table, indices), direct.matrix)
         if len(self.table.keyframes.frame):
-            return as_shown(decode_demuxed(self.demuxer, self.table, indices), description.size)
+            return self._shown(decode_demuxed(self.demuxer, self.table, indices))
         return self.read_plainly(indices)
 
     def read_plainly(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         """The same frames as `read` must give, by decoding everything before them."""
-        return as_shown(decode_plainly(self.demuxer, indices), self.table.description.size)
+        return self._shown(decode_plainly(self.demuxer, indices))
 
     def why_slow(self) -> str | None:
         """What makes a clip of this file cost more than one of a short file, if anything does."""
@@ -75,11 +73,14 @@ class Track:
             self._demuxer.close()
             self._demuxer = None
 
+    def _shown(self, frames: Iterator[av.VideoFrame], matrix: Sequence[int] | None = None) -> Iterator[np.ndarray]:
+        return as_shown(frames, self.table.description.size, matrix, self.table.description.bits)
+
     def _find_table(self, careful: bool) -> FrameTable:
         entry = CacheEntry(self.path, careful)
         table = entry.load()
         if table is None:
             table = scan(self.demuxer, careful)
-            if len(table.times) > LONG_FRAMES:
+            if len(table.times) > LONG_FRAMES or table.description.bits < 16:  # Counting bits decodes every frame.
                 self._uncached = not entry.save(table)
         return table

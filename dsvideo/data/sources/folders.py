@@ -2,19 +2,26 @@
 
 import os
 import re
-from collections.abc import Iterator
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from dsvideo.data.decode.frame_names import frame_names
+from dsvideo.data.decode.read import is_video
 from dsvideo.data.sources.listing import SPLITS, Listing
 from dsvideo.data.video import IMAGE_SUFFIXES, NO_LABEL
 from dsvideo.errors import UserError
 
 _CONTAINERS = "3g2 3gp asf avi divx f4v flv gif m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts vob webm wmv y4m"
+# Files with these extensions count as videos unseen, so that a broken one is reported. Any other file is looked into.
 VIDEO_SUFFIXES = frozenset(f".{name}" for name in _CONTAINERS.split())
 LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".json", ".jsonl", ".xlsx")
+# Cameras' small previews, and unfinished downloads such as a.mp4.part, decode too.
+_NO_VIDEO = {*LIST_SUFFIXES, *IMAGE_SUFFIXES, ".xlsm", ".lrv", ".lrf", ".part", ".crdownload", ".bak", ".tmp"}
+_TRIED = 20  # If so many files with one extension are no videos, the others are not opened.
 _CLUTTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "~$")
 _FLOW = re.compile(r"(optical_?)?flow(_?[xyuv])?", re.IGNORECASE)
 
@@ -33,6 +40,29 @@ def entries(folder: Path | str) -> list[os.DirEntry[str]]:
     return sorted(visible, key=lambda entry: entry.name)
 
 
+def videos_among(folder: Path | str, names: Sequence[str], misses: Counter[str]) -> list[str]:
+    """The names of videos. `misses` counts the files of each extension that turned out to be none.
+
+    A file that is named after a video, as a.h264 is after a.mp4, is taken to be its source or its preview.
+    """
+    videos = {name for name in names if suffix(name) in VIDEO_SUFFIXES}
+    stems = {name.rpartition(".")[0] for name in videos}
+    for name in names:
+        kind = suffix(name) if "." in name else ""
+        if name in videos or kind in _NO_VIDEO or misses[kind] >= _TRIED or name.rpartition(".")[0] in stems:
+            continue
+        if is_video(Path(folder, name)):
+            videos.add(name)
+            misses[kind] = -sys.maxsize
+        else:
+            misses[kind] += 1
+    return [name for name in names if name in videos]
+
+
+def is_video_file(path: Path) -> bool:
+    return bool(videos_among(path.parent, [path.name], Counter()))
+
+
 def count_frames(folder: Path) -> int:
     return len(frame_names(entry.name for entry in entries(folder)).frames)
 
@@ -40,7 +70,7 @@ def count_frames(folder: Path) -> int:
 def read_folder(folder: Path) -> Listing:
     """Every video below `folder`, labelled by the subfolder that it is in."""
     root = folder.resolve()
-    paths = list(_walk(str(root), ()))
+    paths = list(_walk(str(root), (), Counter()))
     lists = [entry.path for entry in entries(folder) if suffix(entry.name) in LIST_SUFFIXES]
     if not paths:
         fix = f"Did you mean the list {lists[0]}?" if lists else "Give a folder of videos, or a list."
@@ -53,6 +83,8 @@ def read_folder(folder: Path) -> Listing:
     numbers = {subfolder: number for number, subfolder in enumerate(sorted(set(subfolders) - {""}))}
     labels = np.array([numbers.get(subfolder, NO_LABEL) for subfolder in subfolders], np.int32)
     listing = Listing(folder, root, names, labels, tuple(numbers), notes=notes)
+    if len(numbers) == len(names) > 1 and all(map(str.startswith, (Path(name).name for name in names), subfolders)):
+        notes.append(f"{folder}: each folder holds one video and is read as its class. For other labels, give a list.")
     if "" in subfolders:
         a_list = f"a list with labels, such as {lists[0]}" if lists else "a list with labels"
         listing.unlabelled = (
@@ -86,17 +118,18 @@ def read_video(path: Path) -> Listing:
     return Listing(path, whole.parent, [whole.name], np.array([NO_LABEL], np.int32), unlabelled=unlabelled)
 
 
-def _walk(folder: str, above: tuple[tuple[int, int], ...]) -> Iterator[str]:
+def _walk(folder: str, above: tuple[tuple[int, int], ...], misses: Counter[str]) -> Iterator[str]:
     status = Path(folder).stat()
     if (identity := (status.st_dev, status.st_ino)) in above:  # This is a link to a folder above.
         return
-    images, empty = 0, True
-    for entry in entries(folder):
+    images, empty, contents = 0, True, entries(folder)
+    videos = set(videos_among(folder, [entry.name for entry in contents if not _is_folder(entry)], misses))
+    for entry in contents:
         if _is_folder(entry):
-            for path in _walk(entry.path, (*above, identity)):
+            for path in _walk(entry.path, (*above, identity), misses):
                 empty = False
                 yield path
-        elif suffix(entry.name) in VIDEO_SUFFIXES:
+        elif entry.name in videos:
             empty = False
             yield entry.path
         else:
@@ -138,10 +171,10 @@ def outside_splits_note(folder: Path, splits: dict[str, Path]) -> list[str]:
         path = folder / entry.name
         if path in splits.values():
             continue
-        if suffix(entry.name) in VIDEO_SUFFIXES or (_is_folder(entry) and _holds_videos(path)):
+        if _holds_videos(path) if _is_folder(entry) else is_video_file(path):
             return [f"{path} is in no split, so it is not read. Move it into one, or give it as another source."]
     return []
 
 
 def _holds_videos(folder: Path) -> bool:
-    return next(_walk(str(folder), ()), None) is not None
+    return next(_walk(str(folder), (), Counter()), None) is not None

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, get_args
 
 from dsvideo.data.sources.texts import escape, unescape
 from dsvideo.errors import UserError, did_you_mean
-from dsvideo.settings.reading import Reading
+from dsvideo.settings.reading import Reading, Unit
 from dsvideo.system.text import as_typed
 
 # Headings are compared in lower case, without spaces or punctuation. Of several for one role, the first here wins.
@@ -33,13 +34,13 @@ _RANGE = re.compile(
     (?P<time>timestamp|timecode|time|ts)?
     (?:in)?
     (?:(?P<frame>frames?(?:number|index|idx|no|id)?|index|idx)
-      |(?P<seconds>seconds?|secs?|s|(?:h?h?mm)?ss(?:msec|ms)?)
+      |(?P<seconds>seconds?|secs?|s|ss(?:msec|ms)?)
+      |(?P<clock>(?:h?h)?m?mss(?:msec|ms)?|minsecs?)
       |(?P<milliseconds>milliseconds?|millis|msecs?|ms)
       |(?P<minutes>minutes?|mins?))?
     """,
     re.VERBOSE,
 )
-_SECONDS_PER_UNIT = {"milliseconds": 0.001, "minutes": 60.0}
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Header:
     roles: dict[str, str]
     label_columns: tuple[str, ...] = ()  # Those that --label_column names, if it names several.
     written_by_us: bool = False
+    range_columns: tuple[str, ...] = ()  # Those that --start_column and --end_column name.
 
 
 def plain(heading: str) -> str:
@@ -95,14 +97,27 @@ def range_role(heading: str) -> str | None:
     edge = next(edge for edge in ("start", "end", "duration") if match[edge])
     if match["frame"] or match["frame_before"]:
         return f"{edge}_frame"
-    if any(match[part] for part in ("time_before", "time", "seconds", *_SECONDS_PER_UNIT)):
+    if any(match[part] for part in ("time_before", "time", "clock", "seconds", "milliseconds", "minutes")):
         return f"{edge}_time"
     return edge
 
 
-def seconds_per_unit(heading: str) -> float:
-    match = _RANGE.fullmatch(plain(heading))
-    return next((seconds for unit, seconds in _SECONDS_PER_UNIT.items() if match and match[unit]), 1.0)
+def stated_unit(heading: str) -> Unit | Literal["clock"] | None:
+    """The unit that a heading names. A clock is one such as mm:ss, which says nothing about plain numbers."""
+    match = _range_words(heading)
+    if match["clock"]:
+        return "mm.ss" if re.search(r"(?i)(?<![a-z:.])(m?m|min)\.(ss|secs?)\b", heading) else "clock"
+    if match["frame"] or match["frame_before"]:
+        return "frames"
+    return next((unit for unit in get_args(Unit) if match.groupdict().get(unit)), None)
+
+
+def _range_words(heading: str) -> re.Match[str]:
+    """What `_RANGE` makes of a heading's last words, as of bout_start_ms, or else of its very last, as of in_ms."""
+    words = [*map(plain, re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", heading.rstrip(" )]")))]
+    endings = ["".join(words[first:]) for first in range(len(words))]
+    last = "" if words[-1] == "min" else words[-1]  # That of t_min is no unit.
+    return next(filter(None, map(_RANGE.fullmatch, [*endings, f"start{last}", "start"])))
 
 
 def read_header(source: Path, words: Sequence[str], reading: Reading) -> Header:
@@ -118,21 +133,25 @@ def read_header(source: Path, words: Sequence[str], reading: Reading) -> Header:
     if written_by_us:  # The other columns get their headings back, unless the list uses those itself.
         with_roles = tuple(heading for heading in others if not heading.startswith((_RENAMED, "'")))
         others = tuple(heading if restored(heading) in headings else restored(heading) for heading in others)
-        nameable = others[len(WRITTEN_HEADINGS) - 1 :]
+        nameable = tuple(name for name in others if name not in (*WRITTEN_HEADINGS, "start_time", "end_time"))
     labels = _label_columns(source, nameable, reading.label_column, optional=written_by_us)
-    roles = _roles([heading for heading in with_roles if heading not in labels])
+    named = _range_columns(source, nameable, reading, optional=written_by_us)
+    roles = _roles([heading for heading in with_roles if heading not in (*labels, *named.values())])
+    for role, heading in named.items():
+        rivals = ("start", "offset") if role.startswith("start") else ("end", "duration", "total")
+        roles = {other: name for other, name in roles.items() if not other.startswith(rivals)} | {role: heading}
     if labels:
         roles.pop("label", None)
         roles.pop("class", None)
     if len(labels) == 1:
         roles["label"], labels = labels[0], ()
-    return Header(path, headings.index(path), others, roles, labels, written_by_us)
+    return Header(path, headings.index(path), others, roles, labels, written_by_us, tuple(named.values()))
 
 
 def _roles(headings: Sequence[str]) -> dict[str, str]:
     candidates = {role: _first_of(role, headings) for role in HEADINGS if role != "path"}
     roles = {role: heading for role, heading in candidates.items() if heading}
-    for heading in headings:
+    for heading in sorted(headings, key=lambda heading: "offset" in plain(heading)):  # "Stop" is the surer end.
         role = range_role(heading)
         if role:
             roles.setdefault(role, heading)
@@ -159,6 +178,21 @@ def _label_columns(source: Path, headings: Sequence[str], wanted: str | None, op
             raise _no_such_column(source, "--label_column", name, headings)
         columns.append(heading)
     return tuple(dict.fromkeys(columns))
+
+
+def _range_columns(source: Path, headings: Sequence[str], reading: Reading, optional: bool) -> dict[str, str]:
+    """The columns that the flags name, by their roles."""
+    roles = {}
+    for edge, name in (("start", reading.start_column), ("end", reading.end_column)):
+        heading = name and find_heading(name, headings)
+        if heading:
+            words = _range_words(heading)
+            role = range_role(words[0]) or ""
+            unit = role[role.find("_") :] if "_" in role else ""
+            roles[("duration" if edge == "end" and words["duration"] else edge) + unit] = heading
+        elif name and not optional:
+            raise _no_such_column(source, f"--{edge}_column", name, headings)
+    return roles
 
 
 def _no_such_column(source: Path, flag: str, name: str, headings: Sequence[str]) -> UserError:

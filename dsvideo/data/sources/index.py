@@ -4,15 +4,29 @@ import copy
 import hashlib
 import math
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
+from dsvideo.data.decode.read import states_no_rate
+from dsvideo.data.decode.span import NEEDS_RATE
 from dsvideo.data.footage import stretches_of
-from dsvideo.data.sources.listing import ALL_FRAMES, Listing
+from dsvideo.data.sources.listing import ALL_FRAMES, CUT_FRAMES, CUT_FROM, Listing
+from dsvideo.data.sources.locate import sample
+from dsvideo.data.sources.shared_footage import (
+    STRAY_SHARE,
+    added_up,
+    contradicting,
+    describe_contradictions,
+    mixed,
+    name_keys,
+    repeats_any,
+)
 from dsvideo.data.sources.texts import Texts, batches
 from dsvideo.data.video import NO_LABEL, Video
 from dsvideo.errors import UserError
@@ -27,11 +41,17 @@ _EVERY_SECOND = np.array([0, math.inf])
 class VideoIndex:
     """Videos in a fixed order. It is a few flat arrays, so that forked workers share it and never copy it."""
 
-    def __init__(self, listings: Sequence[Listing], classes: Sequence[str], label_kind: LabelKind = "class") -> None:
+    def __init__(
+        self,
+        listings: Sequence[Listing],
+        classes: Sequence[str],
+        label_kind: LabelKind = "class",
+        recorded_fps: float | None = None,
+    ) -> None:
         """The labels of `listings` must already follow `classes`."""
         counts = [len(listing.names) for listing in listings]
         self.classes = tuple(classes)
-        self.label_kind = label_kind
+        self.label_kind, self._recorded_fps = label_kind, recorded_fps
         self.sources = tuple(listing.source for listing in listings)
         self.marked_splits = {split for listing in listings for split in listing.splits}
         self.notes = [note for listing in listings for note in listing.notes]
@@ -49,6 +69,16 @@ class VideoIndex:
             self._label_places = np.concatenate([listing.labels for listing in listings], dtype=np.int64)
         else:
             self._targets, self._label_places = _join_targets(listings)
+        self._listed = self._targets, self._label_places  # The labels before those of shared footage are added.
+
+        self._contradiction = ""
+        if label_kind == "classes" and (CUT_FRAMES in self.columns or repeats_any(name_keys(listings))):
+            self._add_up()
+        elif label_kind == "class" and self.classes:
+            keys = mixed(name_keys(listings), self._spans, self._times)
+            if len(pairs := contradicting(keys, self._label_places)):
+                self.notes.append(describe_contradictions(pairs, listings))
+                self._contradiction = self.notes[-1] if len(pairs) > STRAY_SHARE * len(self) else ""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -64,6 +94,7 @@ class VideoIndex:
             None if total == ALL_FRAMES else total,
             start_time,
             None if end_time == math.inf else end_time,
+            self._recorded_fps,
         )
 
     def __iter__(self) -> Iterator[Video]:
@@ -92,9 +123,30 @@ class VideoIndex:
         return np.where(label_places == NO_LABEL, np.nan, values)
 
     def require_labels(self) -> None:
-        """Raises `UserError` unless every video has a label of the kind that was asked for."""
+        """Raises `UserError` unless every video has a label of the kind that was asked for, and no other."""
         if not self.labelled.all():
             raise UserError(self._unlabelled)
+        if self._contradiction:
+            raise UserError(self._contradiction)
+
+    def require_clock(self, always: bool = False) -> None:
+        """Refuses ranges in seconds, or `always` any video, in recordings that state no frame rate.
+
+        One sampled file of each extension is opened. Any other such recording is unreadable later, for the same reason.
+        """
+        if self._recorded_fps:
+            return
+        sampled = (video.path for video in map(self.__getitem__, sample(len(self))) if always or video.is_timed)
+        for path in {Path(path).suffix: path for path in sampled}.values():
+            if states_no_rate(Path(path)):
+                raise UserError(f'"{path}" cannot be read by the second: {NEEDS_RATE}.')
+
+    def as_listed(self) -> Self:
+        """Each row with its own classes alone, without those of the rows that it overlaps."""
+        part = copy.copy(self)
+        vars(part).pop("fingerprint", None)
+        part._targets, part._label_places = self._listed
+        return part
 
     @property
     def has_ranges(self) -> bool:
@@ -124,6 +176,8 @@ class VideoIndex:
         part.columns = {heading: column.select(places) for heading, column in self.columns.items()}
         part._root_places = self._root_places[places]
         part._label_places = self._label_places[places]
+        targets, listed = self._listed
+        part._listed = targets, part._label_places if listed is self._label_places else listed[places]
         part._spans = self._spans[places]
         part._times = self._times[places]
         return part
@@ -135,14 +189,15 @@ class VideoIndex:
         for place, video in enumerate(ranges):
             part._spans[place] = video.start, ALL_FRAMES if video.total is None else video.total
             part._times[place] = video.start_time, math.inf if video.end_time is None else video.end_time
+        part.require_clock()
+        if self.label_kind == "classes":
+            part._add_up()
         return part
 
     def duplicates(self) -> int:
         """How many entries repeat the path and the range of an earlier one."""
         keys = np.fromiter(map(hash, self.paths()), np.int64, len(self))
-        for bounds in (*self._spans.T, *self._times.view(np.int64).T):
-            keys = (keys ^ (keys >> 29)) * 6364136223846793005 + bounds  # Scrambles the key, wrapping around.
-        return len(self) - len(np.unique(keys))
+        return len(self) - len(np.unique(mixed(keys, self._spans, self._times)))
 
     @cached_property
     def stretches(self) -> np.ndarray:
@@ -163,7 +218,23 @@ class VideoIndex:
             digest.update(self._times.astype("<f8").tobytes())
         if self._targets is not None:
             digest.update(self._targets.astype(self._targets.dtype.newbyteorder("<")).tobytes())
+        # Releases before 0.3 took folders for 30 frames a second and files for 25. Their runs go on at those rates.
+        if self._recorded_fps and self._recorded_fps != (30 if os.path.isdir(self[0].path) else 25):  # noqa: PTH112
+            digest.update(str(self._recorded_fps).encode())
         return digest.hexdigest()[:16]
+
+    def _add_up(self) -> None:
+        """A copy that `prepare` cut stands for those frames of its original."""
+        targets, places = self._listed
+        assert targets is not None
+        blank = Texts.blank(len(self))
+        originals, cuts = (self.columns.get(heading, blank) for heading in (CUT_FROM, CUT_FRAMES))
+        recordings = (hash(original or path) for original, path in zip(originals, self.paths(), strict=True))
+        spans, times = np.array(self._spans), np.array(self._times)
+        for row in np.flatnonzero(cuts.filled()).tolist():
+            if cut := re.fullmatch(r"(\d{1,9}) (-1|\d{1,9})", cuts[row]):
+                spans[row], times[row] = (int(cut[1]), int(cut[2])), _EVERY_SECOND
+        self._targets, self._label_places = added_up(np.fromiter(recordings, np.int64), spans, times, targets, places)
 
 
 def _below_one_folder(listing: Listing) -> tuple[str, Texts]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dsvideo.data.sources.listing import LISTED_LABELS, Listing
 from dsvideo.data.sources.numbers import is_whole, to_number, to_whole
-from dsvideo.data.sources.table import Table
+from dsvideo.data.sources.table import Table, no_value
 from dsvideo.data.sources.texts import Texts
 from dsvideo.data.video import NO_LABEL
 from dsvideo.errors import UserError
@@ -188,16 +188,14 @@ def list_items(word: str) -> list[str] | None:
     return None
 
 
-def is_nested(word: str) -> bool:
-    """Whether a cell holds an object, or a list of lists or objects."""
-    return re.match(r"""\{\s*["'}]|\[\s*[\[{(]""", word) is not None
-
-
-def nested_problem(cells: LabelCells, code: int) -> str:
-    return (
-        f"{cells.where(code)}: the label {cells.words[code][:80]} is an object or a nested list. "
-        "Give a name, a number or a flat list, or choose another column with --label_column."
-    )
+def not_a_label(word: str) -> str | None:
+    """What is wrong with a cell that must not become a class, if anything is."""
+    fix = "Give a name, a number or a flat list, or choose another column with --label_column."
+    if re.match(r"""\{\s*["'}]|\[\s*[\[{(]""", word):
+        return f"the label {word[:80]} is an object or a nested list. {fix}"
+    if re.search(r"[a-zA-Z]\w* \d+\.\d+ \d+\.\d+(;|$)", word[:200]):
+        return f'the label "{word[:80]}" holds times. Give each event a row, with a start_time and an end_time.'
+    return no_value(word) and f"the label {no_value(word)}"
 
 
 def _single_words(cells: LabelCells, known: Sequence[str]) -> tuple[list[str], str]:
@@ -206,11 +204,11 @@ def _single_words(cells: LabelCells, known: Sequence[str]) -> tuple[list[str], s
     words, problem = [], ""
     for code, word in enumerate(cells.words):
         parts = [word] if word in known_names else _parts(word, alone)
-        words.append(parts[0] if len(parts) == 1 and not is_nested(word) else "")
+        words.append(parts[0] if len(parts) == 1 and not not_a_label(word) else "")
         if problem:
             continue
-        if is_nested(word):
-            problem = nested_problem(cells, code)
+        if fault := not_a_label(word):
+            problem = f"{cells.where(code)}: {fault}"
         elif len(parts) > 1:
             problem = f'{cells.where(code)} has several labels, "{word[:80]}". To learn them all, give {MULTI_LABEL}.'
             if all(to_number(part) is not None for part in parts):

@@ -15,8 +15,8 @@ SPLITS = {
 }
 # This column keeps the label cells that say more than one class does, so that a written list has them.
 LISTED_LABELS = "listed_label"
-# In a list of copies, this column names the recording that each was cut from.
-CUT_FROM = "cut_from"
+# In a list of copies, these columns name the recording that each was cut from, and which frames: "OFFSET TOTAL".
+CUT_FROM, CUT_FRAMES = "cut_from", "cut_frames"
 
 
 @dataclass
@@ -34,10 +34,13 @@ class Listing:
     splits: tuple[str, ...] = ()  # The splits that the list marks, whichever of them was read.
     unlabelled: str = ""  # The error for a task that needs labels.
     notes: list[str] = field(default_factory=list)
+    lines: np.ndarray | range | None = None  # Where a list has each video. A range takes no memory.
+    unit: str = "line"
 
     def keep(self, places: np.ndarray) -> None:
         self.names = [self.names[place] for place in places.tolist()]
         self.labels = self.labels[places]
+        self.lines = None if self.lines is None else np.asarray(self.lines)[places]
         self.spans = None if self.spans is None else self.spans[places]
         self.times = None if self.times is None else self.times[places]
         self.columns = {heading: column.select(places) for heading, column in self.columns.items()}

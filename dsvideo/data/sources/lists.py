@@ -8,13 +8,14 @@ import numpy as np
 from dsvideo.data.sources.headerless import add_columns, read_hmdb51
 from dsvideo.data.sources.headings import restored
 from dsvideo.data.sources.labels import read_one_class, take_class_names
-from dsvideo.data.sources.listing import CUT_FROM, Listing
+from dsvideo.data.sources.listing import CUT_FRAMES, CUT_FROM, Listing
 from dsvideo.data.sources.locate import locate
-from dsvideo.data.sources.ranges import name_kinetics_clips, read_ranges, settle_units
+from dsvideo.data.sources.ranges import name_kinetics_clips, read_ranges
 from dsvideo.data.sources.split_column import pick_split
-from dsvideo.data.sources.table import Table, counted
+from dsvideo.data.sources.table import UNCOMPUTED, Table, counted, no_value
 from dsvideo.data.sources.targets import read_classes, read_numbers
 from dsvideo.data.sources.texts import Texts, unescape
+from dsvideo.data.sources.units import settle_units
 from dsvideo.data.video import NO_LABEL
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import Reading
@@ -29,7 +30,8 @@ def read_list(table: Table, reading: Reading, known: Sequence[str] | None, split
     declared = take_class_names(table, reading) if has_classes else {}
     _drop_rows_without_videos(table, declares_classes=bool(declared) or table.written_by_us)
     name_kinetics_clips(table)
-    settle_units(table)
+    _refuse_formulas(table)
+    settle_units(table, reading.range_unit)
     splits = pick_split(table, split)
     labels = np.full(len(table.names), NO_LABEL, np.int32)
     listing = Listing(table.source, table.source.parent, [], labels, splits=splits, notes=table.notes)
@@ -37,7 +39,9 @@ def read_list(table: Table, reading: Reading, known: Sequence[str] | None, split
         return listing
 
     listing.root = locate(table, reading.data_root)
-    listing.names = table.names
+    listing.names, listing.unit = table.names, table.unit
+    every_line = range(table.lines[0], table.lines[-1] + 1)
+    listing.lines = every_line if len(every_line) == len(table.lines) else table.lines
     table.take("split")
     add_columns(table, listing.root, reading.label_kind)
     listing.spans, listing.times = read_ranges(table, listing.root)
@@ -72,10 +76,17 @@ def _drop_rows_without_videos(table: Table, declares_classes: bool) -> None:
         raise UserError(f"{table.source} lists no videos. Write one path on each line.")
 
 
+def _refuse_formulas(table: Table) -> None:
+    """Without these values, nobody can tell which rows there are, or in which split."""
+    for heading, cells in (("the path", table.names), ("the split", table.column("split") or ())):
+        if table.unit == "row" and UNCOMPUTED in cells:
+            raise UserError(f"{table.where(list(cells).index(UNCOMPUTED))}: {heading} {no_value(UNCOMPUTED)}")
+
+
 def _keep_other_columns(listing: Listing, table: Table) -> None:
     others = {heading: column for heading, column in table.columns.items() if column.filled().any()}
     listing.columns.update(others)
-    unused = [heading for heading in others if heading != CUT_FROM]
+    unused = [heading for heading in others if heading not in (CUT_FROM, CUT_FRAMES)]
     if unused:
         listing.notes.append(f"{table.source}: not read as a path, label, range or split: {', '.join(unused)[:400]}.")
 

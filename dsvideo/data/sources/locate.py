@@ -6,11 +6,12 @@ import os
 import re
 import sys
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 
-from dsvideo.data.sources.folders import VIDEO_SUFFIXES, suffix
+from dsvideo.data.sources.folders import VIDEO_SUFFIXES, suffix, videos_among
 from dsvideo.data.sources.headings import plain
 from dsvideo.data.sources.numbers import is_whole
 from dsvideo.data.sources.table import PADDING, Table
@@ -168,7 +169,7 @@ def _contents(root: Path, folder: str) -> dict[str, str]:
         names = sorted(os.listdir(root / folder), reverse=True)  # noqa: PTH208
     except (OSError, ValueError):
         return {}
-    entries = {name.rpartition(".")[0]: name for name in names if suffix(name) in VIDEO_SUFFIXES}
+    entries = {name.rpartition(".")[0]: name for name in videos_among(root / folder, names, Counter())}
     entries.update((name, name) for name in names)
     return entries
 

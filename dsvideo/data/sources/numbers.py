@@ -5,12 +5,14 @@ import re
 
 from dsvideo.data.sources.table import Table
 from dsvideo.errors import UserError
+from dsvideo.settings.reading import Unit
 
 _WHOLE = re.compile(r"[-+]?\d{1,18}(\.0*)?", re.ASCII)
 _DECIMAL = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 # Thousands are only certain where there are two marks, or where the mark cannot be a decimal one.
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[.,' \xa0\u202f’])\d{3}((?P=mark)\d{3})*([.,]\d+)?")  # noqa: RUF001
 _CLOCK = re.compile(r"(?:(\d{1,6}):(?=[0-5]?\d:))?(\d{1,6}):([0-5]?\d(?:[.,]\d*)?)", re.ASCII)
+_SECONDS_IN = {"seconds": 1.0, "milliseconds": 0.001, "minutes": 60.0}
 _WITH_UNIT = re.compile(r"(.*\d)\s*(?:s|secs?|seconds?)\.?", re.IGNORECASE)
 
 
@@ -34,15 +36,18 @@ def to_number(cell: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def to_seconds(cell: str, seconds_per_unit: float = 1.0) -> float | None:
+def to_seconds(cell: str, unit: Unit = "seconds") -> float | None:
     """The seconds in `62.5`, `62,5 s`, `1:02.5` or `0:01:02.5`. None if the cell holds something else."""
     number = to_number(cell)
     if number is not None:
-        return round(number * seconds_per_unit, 9)
+        if unit != "mm.ss":
+            return round(number * _SECONDS_IN[unit], 9)
+        minutes, seconds = divmod(round(number * 100, 6), 100)  # A spreadsheet stores 1.30 as 1.3.
+        return 60 * minutes + seconds if seconds < 60 and seconds.is_integer() else None
     clock = _CLOCK.fullmatch(cell)
     if clock:
-        hours, minutes, seconds = clock.groups("0")
-        return round(3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", ".")), 9)
+        hour, minute, second = clock.groups("0")
+        return round(3600 * int(hour) + 60 * int(minute) + float(second.replace(",", ".")), 9)
     with_unit = _WITH_UNIT.fullmatch(cell)
     return to_number(with_unit[1]) if with_unit else None
 

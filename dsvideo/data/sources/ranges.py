@@ -2,23 +2,21 @@
 
 import math
 import os
-import re
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
+from dsvideo.data.decode.read import states_no_rate
 from dsvideo.data.sources.folders import VIDEO_SUFFIXES, suffix
-from dsvideo.data.sources.headings import plain, seconds_per_unit
+from dsvideo.data.sources.headings import find_heading, plain
 from dsvideo.data.sources.listing import ALL_FRAMES
+from dsvideo.data.sources.locate import SAMPLE, sample
 from dsvideo.data.sources.numbers import check_marks, is_whole, to_number, to_seconds, to_whole
-from dsvideo.data.sources.table import Table, counted
+from dsvideo.data.sources.table import Table, counted, no_value
+from dsvideo.data.sources.units import FRAME_ROLES, TIME_ROLES
 from dsvideo.errors import UserError
-
-_EDGES = ("start", "end", "duration")
-_TIME_ROLES = ("start_time", "end_time", "duration_time")
-_FRAME_ROLES = ("start_frame", "end_frame", "duration_frame", "offset", "total")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{2,4}")
 
 
 def name_kinetics_clips(table: Table) -> None:
@@ -35,53 +33,22 @@ def name_kinetics_clips(table: Table) -> None:
         del table.roles["start_time"], table.roles["end_time"]
 
 
-def settle_units(table: Table) -> None:
-    """Gives bare headings, such as "start", a unit. This looks at all rows, so that every split gets the same."""
-    roles = table.roles
-    _drop_false_roles(table)
-    bare = {edge: roles.pop(edge) for edge in _EDGES if edge in roles}
-    if "duration" in bare and _is_duration_of_file(table, bare):
-        del bare["duration"]
-    if not bare:
-        return
-    starts = roles.keys() & {"start_frame", "start_time"}
-    ends = roles.keys() & {"end_frame", "duration_frame", "end_time", "duration_time"}
-    if starts and (ends or "total" in roles):  # The range is whole without the bare columns.
-        return
-    if starts or ends:
-        unit = "time" if roles.keys() & set(_TIME_ROLES) else "frame"
-    elif any(_has_fractions(table, heading) for heading in bare.values()):
-        unit = "time"
-    elif "start" in bare and (len(bare) == 1 or _total_agrees(table, bare)):
-        unit, bare = "frame", {"start": bare["start"]}
-        if "total" not in roles:
-            table.notes.append(f"{table.source}: {bare['start']} is read as frames. For seconds, head it start_time.")
-    else:
-        raise UserError(
-            f"{table.source}: the whole numbers under {' and '.join(bare.values())} may be frames or seconds. "
-            f"Head the columns {','.join(f'{edge}_frame' for edge in bare)} for frames, "
-            f"or {','.join(f'{edge}_time' for edge in bare)} for seconds."
-        )
-    for edge, heading in bare.items():
-        roles.setdefault(f"{edge}_{unit}", heading)
-
-
 def read_ranges(table: Table, root: Path) -> tuple[np.ndarray | None, np.ndarray | None]:
     """The `spans` and the `times` of a listing. No row has both."""
     if "start_frame" in table.roles and "start_time" in table.roles:
         _choose_unit(table, root)
-    has_time = _filled(table, *_TIME_ROLES)
+    has_time = _filled(table, *TIME_ROLES)
     has_end_time = _filled(table, "end_time", "duration_time")
     starts_at_frame = _filled(table, "start_frame", "offset") & ~_filled(table, "start_time")
-    mixed = has_time & _filled(table, *_FRAME_ROLES) & (~has_end_time | starts_at_frame)
+    mixed = has_time & _filled(table, *FRAME_ROLES) & (~has_end_time | starts_at_frame)
     if mixed.any():
-        headings = ", ".join(table.roles[role] for role in (*_FRAME_ROLES, *_TIME_ROLES) if role in table.roles)
+        headings = ", ".join(table.roles[role] for role in (*FRAME_ROLES, *TIME_ROLES) if role in table.roles)
         raise UserError(f"{table.where(int(mixed.argmax()))} mixes frames and seconds ({headings}). Use one unit.")
     _note_blank_ends(table)
     if has_time.all():  # The frames remain as other columns.
-        for role in _FRAME_ROLES:
+        for role in FRAME_ROLES:
             table.roles.pop(role, None)
-    spans, times = _read_frames(table), _read_times(table)
+    spans, times = _read_frames(table, root), _read_times(table)
     if spans is not None:
         spans[has_time] = 0, ALL_FRAMES
     return spans, times
@@ -102,55 +69,11 @@ def _in_name(name: str, start: str, end: str) -> bool:
     return is_whole(start) and is_whole(end) and f"_{to_whole(start):06}_{to_whole(end):06}" in name
 
 
-def _drop_false_roles(table: Table) -> None:
-    """Some columns only sound like ranges: empty ones, dates, "from" a place, or the duration of a whole file."""
-    for role in [role for role in (*_EDGES, *_TIME_ROLES, *_FRAME_ROLES) if role in table.roles]:
-        heading = table.roles[role]
-        first = next(filter(None, table.columns[heading]), None)
-        if first is None or _DATE.match(first) or (plain(heading) in ("from", "to") and to_seconds(first) is None):
-            del table.roles[role]
-    if not table.roles.keys() & {"start", "start_frame", "start_time"}:
-        for role in ("duration", "duration_frame", "duration_time"):
-            table.roles.pop(role, None)
-
-
-def _has_fractions(table: Table, heading: str) -> bool:
-    """Whether a column has a cell that can only be a time."""
-    for cell in table.columns[heading]:
-        number = to_number(cell)
-        is_fraction = number is not None and not number.is_integer()
-        is_clock = number is None and to_seconds(cell) is not None
-        if is_fraction or is_clock:
-            return True
-    return False
-
-
-def _is_duration_of_file(table: Table, bare: dict[str, str]) -> bool:
-    """Beside a range in frames, a bare duration says how long the whole file is."""
-    if "start_time" in table.roles:
-        return False
-    if "start_frame" in table.roles:
-        return _has_fractions(table, bare["duration"])
-    return "total" in table.roles and "start" in bare and not _has_fractions(table, bare["start"])
-
-
-def _total_agrees(table: Table, bare: dict[str, str]) -> bool:
-    """Whether "total" counts the frames from the start to the end, rather than those of the whole recording."""
-    total = table.column("total")
-    if total is None or "end" not in bare:
-        return total is not None
-    cells = table.columns[bare["start"]][0], table.columns[bare["end"]][0], total[0]
-    if not all(map(is_whole, cells)):
-        return False
-    first, last, frames = map(to_whole, cells)
-    return frames - (last - first) in (0, 1)
-
-
 def _choose_unit(table: Table, root: Path) -> None:
-    """Of a range given both ways, the times hold, unless they lack an end or the videos are folders."""
+    """Of a range given both ways, the times hold, unless they lack an end or the videos have no clock."""
     has_end_time = table.roles.keys() & {"end_time", "duration_time"}
-    if not has_end_time or os.path.isdir(root / table.names[0]):  # noqa: PTH112
-        for role in _TIME_ROLES:
+    if not has_end_time or states_no_rate(root / table.names[0]):
+        for role in TIME_ROLES:
             table.roles.pop(role, None)
 
 
@@ -177,12 +100,13 @@ def _note_blank_ends(table: Table) -> None:
 def _take(table: Table, role: str, parse: Callable[[str], float | None], blank: float, expected: str) -> np.ndarray:
     """Takes a column out of the table, as numbers."""
     heading, column = table.roles.get(role), table.take(role)
-    values = np.full(len(table.names), blank, np.float64 if role in _TIME_ROLES else np.int32)
+    values = np.full(len(table.names), blank, np.float64 if role in TIME_ROLES else np.int32)
     for row, cell in enumerate(column or ()):
         if cell:
             value = parse(cell)
             if value is None:
-                raise UserError(f'{table.where(row)}: {heading} must be {expected}, not "{cell[:60]}".')
+                problem = no_value(cell) or f'must be {expected}, not "{cell[:60]}".'
+                raise UserError(f"{table.where(row)}: {heading} {problem}")
             values[row] = value
     return values
 
@@ -195,8 +119,8 @@ def _take_frames(table: Table, role: str, blank: int) -> np.ndarray:
     return _take(table, role, parse, blank, "a number of frames")
 
 
-def _read_frames(table: Table) -> np.ndarray | None:
-    if not table.roles.keys() & set(_FRAME_ROLES):
+def _read_frames(table: Table, root: Path) -> np.ndarray | None:
+    if not table.roles.keys() & set(FRAME_ROLES):
         return None
     start, offset = _take_frames(table, "start_frame", 0), _take_frames(table, "offset", 0)
     if "end_frame" in table.roles:
@@ -205,30 +129,49 @@ def _read_frames(table: Table) -> np.ndarray | None:
         _refuse_backwards(table, (end != ALL_FRAMES) & (total <= 0))
     else:
         total = _take_frames(table, "total" if "total" in table.roles else "duration_frame", ALL_FRAMES)
-    for row in np.flatnonzero(start).data:
-        if suffix(table.names[row]) not in VIDEO_SUFFIXES:
-            start[row] -= 1  # In a folder, the start is the number in a frame's file name, and those count from 1.
+    start[_folders_among(table, np.flatnonzero(start), root)] -= 1  # There the start is a number in a name, from 1.
     return np.stack([np.maximum(start, offset), total], axis=1, dtype=np.int32)
 
 
+def _folders_among(table: Table, rows: np.ndarray, root: Path) -> np.ndarray:
+    """The disk is asked about names with an unknown extension, and about a sample of those with none."""
+    rows = rows[np.fromiter((suffix(table.names[row]) not in VIDEO_SUFFIXES for row in rows.data), bool, len(rows))]
+    is_file = lru_cache(SAMPLE)(lambda name: os.path.isfile(root / name))  # noqa: PTH113
+    has_files = any(is_file(table.names[rows[place]]) for place in sample(len(rows)))
+    names = (table.names[row] for row in rows.data)
+    return rows[np.fromiter((not ((has_files or "." in name[-6:]) and is_file(name)) for name in names), bool)]
+
+
+def _refuse_other_clocks(table: Table) -> None:
+    """BORIS counts time from the first file of an observation, and adds its offset."""
+    observation, offset = (find_heading(name, table.columns) for name in ("Observation id", "Time offset (s)"))
+    if observation is None:
+        return
+    fix = "Export times that count from the start of each video."
+    if offset and any(map(to_number, table.columns[offset])):
+        raise UserError(f"{table.source}: BORIS has added the {offset} to its times. {fix}")
+    videos: dict[str, str] = {}
+    for row, (name, video) in enumerate(zip(table.columns[observation], table.names, strict=True)):
+        if videos.setdefault(name, video) != video and find_heading("Behavior type", table.columns):
+            raise UserError(f'{table.where(row)}: BORIS counts time from the first file of "{name}". {fix}')
+
+
 def _read_times(table: Table) -> np.ndarray | None:
-    headings = [table.roles[role] for role in _TIME_ROLES if role in table.roles]
-    if not headings:
+    if not table.roles.keys() & set(TIME_ROLES):
         return None
-    # A heading without a unit, such as "end" beside "start_ms", has the unit of the others.
-    stated_unit = next((seconds_per_unit(heading) for heading in headings if seconds_per_unit(heading) != 1), 1.0)
+    _refuse_other_clocks(table)
 
     def take_seconds(role: str, blank: float) -> np.ndarray:
         heading = table.roles.get(role, "")
-        unit = stated_unit if plain(heading) in (*_EDGES, "stop") else seconds_per_unit(heading)
+        unit = table.units.get(heading, "seconds")
         if heading:
-            check_marks(table, heading, decimals_expected=unit >= 1)
+            check_marks(table, heading, decimals_expected=unit != "milliseconds")
 
         def parse(cell: str) -> float | None:
             seconds = to_seconds(cell, unit)
             return seconds if seconds is not None and seconds >= 0 else None
 
-        return _take(table, role, parse, blank, "a time such as 62.5 or 1:02:03.5")
+        return _take(table, role, parse, blank, f"a time such as {'1.30' if unit == 'mm.ss' else '62.5'} or 1:02:03.5")
 
     times = np.empty((len(table.names), 2))
     times[:, 0] = take_seconds("start_time", 0)

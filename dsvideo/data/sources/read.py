@@ -9,13 +9,12 @@ from typing import Any
 from dsvideo.data.sources.class_files import name_classes
 from dsvideo.data.sources.classes import count_doubts, doubts, merge_classes, relabel
 from dsvideo.data.sources.folders import (
-    VIDEO_SUFFIXES,
     find_splits,
+    is_video_file,
     other_images_note,
     outside_splits_note,
     read_folder,
     read_video,
-    suffix,
 )
 from dsvideo.data.sources.forms import Rows, is_data_frame, read_table
 from dsvideo.data.sources.index import VideoIndex
@@ -106,7 +105,8 @@ def join_listings(
         notes += doubts(filled, names)
     for listing in filled:
         relabel(listing, names, reading.label_kind, given=bool(classes))
-    index = VideoIndex(filled, names, reading.label_kind)
+    index = VideoIndex(filled, names, reading.label_kind, reading.recorded_fps)
+    index.require_clock()
     index.notes += notes
     if not classes and reading.label_kind == "class":
         index.notes += count_doubts(names, index.labels)
@@ -127,7 +127,7 @@ def _read_part(part: Source, reading: Reading, classes: Sequence[str] | None, sp
 
     if isinstance(part, Path) and part.is_dir():
         listing = with_metadata(read_folder(part), read_metadata)
-    elif isinstance(part, Path) and suffix(part.name) in VIDEO_SUFFIXES:
+    elif isinstance(part, Path) and is_video_file(part):
         listing = read_video(part)
     else:
         listing = _read_list(part, reading, classes, split)

@@ -122,4 +122,4 @@ def _lookup(video: Video, seconds: float) -> Video | None:
     """What to ask the length of. The timed ranges of a recording share one lookup, and a short one needs none."""
     if video.end_time is not None and video.end_time - video.start_time < 1.5 * seconds:
         return None
-    return video if video.is_counted else Video(video.path)
+    return video if video.is_counted else video.whole

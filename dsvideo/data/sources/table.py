@@ -12,6 +12,7 @@ import numpy as np
 from dsvideo.data.sources.folders import VIDEO_SUFFIXES
 from dsvideo.data.sources.headings import Header
 from dsvideo.data.sources.texts import Texts, to_columns
+from dsvideo.settings.reading import Unit
 
 DELIMITERS = "\t;,|"
 PADDING = " \r\n\xa0" + DELIMITERS
@@ -20,6 +21,10 @@ SNIFFED_LINES = 50
 _EXTENSIONS = "|".join(sorted(suffix[1:] for suffix in VIDEO_SUFFIXES))
 # Matches from the start of a line to the end of a video's file name, which may hold spaces and delimiters.
 VIDEO_NAME = re.compile(rf"(.*\.(?i:{_EXTENSIONS}))/?(?![^{PADDING}])")
+
+# What a spreadsheet or pandas leaves where a value could not be had.
+_NO_VALUE = re.compile(r"#(N/[ABD]|NV|[¡¿]?[A-Z][A-Z/0]+[!?])|nan|NaN|<NA>")
+UNCOMPUTED = "#FORMULA!"  # This stands for a workbook's formula that has no stored value.
 
 Row = tuple[int, str, Sequence[str]]  # The line's number, the video's name, and the other cells.
 
@@ -35,6 +40,7 @@ class Table:
     columns: dict[str, Texts] = field(default_factory=dict)  # By heading.
     roles: dict[str, str] = field(default_factory=dict)  # The heading of the label, the split, and so on.
     tails: Texts | None = None  # Without a header: what follows the name on each line.
+    units: dict[str, Unit] = field(default_factory=dict)  # Of the plain numbers under each heading of times.
     notes: list[str] = field(default_factory=list)
     unit: str = "line"
 
@@ -94,6 +100,13 @@ def set_header(table: Table, header: Header, columns: Sequence[Texts]) -> None:
     table.columns = dict(zip(header.others, columns, strict=True))
     table.roles = dict(header.roles)
     table.tails = None
+
+
+def no_value(cell: str) -> str | None:
+    """What is wrong with a cell that stands where a value should be, if anything is."""
+    if cell == UNCOMPUTED:
+        return "is a formula whose value was never stored. Open the workbook in a spreadsheet program, and save it."
+    return f'is "{cell}", which is no value. Correct it, or remove the row.' if _NO_VALUE.fullmatch(cell) else None
 
 
 def exists_under(name: str, roots: Sequence[Path]) -> bool:

@@ -10,11 +10,10 @@ from dsvideo.data.sources.headings import find_heading
 from dsvideo.data.sources.labels import (
     LabelCells,
     is_class_number,
-    is_nested,
     label_heading,
     list_items,
-    nested_problem,
     no_labels,
+    not_a_label,
     number_classes,
     take_label_cells,
     tick_columns,
@@ -22,7 +21,7 @@ from dsvideo.data.sources.labels import (
 )
 from dsvideo.data.sources.listing import Listing
 from dsvideo.data.sources.numbers import check_marks, is_whole, to_number, to_whole
-from dsvideo.data.sources.table import Table, counted
+from dsvideo.data.sources.table import Table, counted, no_value
 from dsvideo.data.video import NO_LABEL
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import LabelKind
@@ -88,8 +87,8 @@ def add_targets(listing: Listing, kind: LabelKind) -> None:
 
 def _classes_from_cells(listing: Listing, cells: LabelCells, declared: dict[int, str]) -> None:
     for code, word in enumerate(cells.words):
-        if is_nested(word):
-            raise UserError(nested_problem(cells, code))
+        if fault := not_a_label(word):
+            raise UserError(f"{cells.where(code)}: {fault}")
     # Where semicolons or bars divide the classes, a comma is part of a name.
     divider = "[;|]" if any(re.search("[;|]", word) for word in cells.words if word[:1] != "[") else ","
     sets = [_class_names(word, divider) for word in cells.words]
@@ -175,6 +174,8 @@ def _take_numbers(table: Table, heading: str) -> np.ndarray:
             continue
         parts = [cell] if to_number(cell) is not None else list_items(cell) or re.split(r"[\s;|]+|, ", cell)
         numbers = [to_number(part) for part in parts]
+        if None in numbers and no_value(cell):
+            raise UserError(f"{table.where(row)}: {heading} {no_value(cell)}")
         if None in numbers:
             raise UserError(
                 f'{table.where(row)}: {heading} must be a number for --problem_type regression, not "{cell[:80]}". '

@@ -12,7 +12,7 @@ import numpy as np
 
 from dsvideo.data.sources.headings import WRITTEN_HEADINGS, written_heading
 from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.listing import CUT_FROM, LISTED_LABELS
+from dsvideo.data.sources.listing import CUT_FRAMES, CUT_FROM, LISTED_LABELS
 from dsvideo.data.sources.texts import UNSAFE, Texts, escape
 from dsvideo.data.video import NO_LABEL, Video
 
@@ -27,8 +27,8 @@ def write_rows(
     Videos below that folder move with it. `copies` has a video for each row, which takes the place of the row's own.
     A list that is one `split` of several says so, and then no other column can be taken for the split.
     """
-    text = io.StringIO()
-    csv.writer(text).writerows(_rows(folder, index, copies, split))  # CRLF line ends make it quote both characters.
+    text, rows = io.StringIO(), _rows(folder, index.as_listed(), copies, split)
+    csv.writer(text).writerows(rows)  # CRLF line ends make it quote both characters.
     content = text.getvalue()
     # Without the byte order mark, Excel would have to guess the encoding.
     file.write(content.encode("ascii" if content.isascii() else "utf-8-sig", "surrogateescape"))
@@ -47,6 +47,7 @@ def _rows(
         copies = list(copies)
         if CUT_FROM not in others and _parts_a_recording(index, copies):
             others[CUT_FROM] = Texts.of(index.paths())
+            others[CUT_FRAMES] = Texts.of(f"{row.start} {row.total or -1}" if row.is_counted else "" for row in index)
     headings = [*WRITTEN_HEADINGS, *time_headings, *map(written_heading, [*number_headings, *others])]
     yield [*headings, "split"] if split else headings
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsvideo.data.decode.read import MISSING
-from dsvideo.data.decode.reader import NOMINAL_FPS
 from dsvideo.data.sources.splits import Splits
 from dsvideo.data.sources.write import write_rows
 from dsvideo.data.tools.survey import Survey, survey
@@ -133,13 +132,8 @@ def _advice(surveys: list[Survey]) -> Iterator[str]:
         names = _some([f'"{path}"' for path in dict.fromkeys(overhanging)])
         yield f"Ranges that run past the end of their recording stop there: {len(overhanging):,} in {names}."
 
-    timed = {video.path for part in surveys for video in part.index if video.is_timed}
-    timed_folders = [f'"{path}"' for path, recording in recordings.items() if path in timed and not recording.fps]
-    if timed_folders:
-        yield (
-            f"Folders of frames have no clock, so a second counts as {NOMINAL_FPS:g} frames in {_some(timed_folders)}. "
-            "If they were extracted at another rate, give their ranges in frames."
-        )
+    if unclocked := [f'"{path}"' for path, recording in recordings.items() if not recording.fps]:
+        yield f"No frame rate is stated in {_some(unclocked)}, so their seconds are a guess. Give --recorded_fps."
 
 
 def _rate_advice(surveys: list[Survey]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """The videos of a prepared folder: what each is called, whether it is up to date, and making it."""
 
 import hashlib
+import math
 import os
 import uuid
 from collections.abc import Iterable
@@ -15,6 +16,9 @@ import av
 from dsvideo.data.content import UNREADABLE, Origin, mark, origin
 from dsvideo.data.decode.demux import open_local
 from dsvideo.data.decode.length import extent
+from dsvideo.data.decode.read import with_reader
+from dsvideo.data.decode.reader import Reader
+from dsvideo.data.decode.span import Span
 from dsvideo.data.footage import stretches_of
 from dsvideo.data.tools.transcode import transcode
 from dsvideo.data.video import Video
@@ -25,7 +29,7 @@ PARTIAL = ".partial"  # the folder for copies that are not whole yet
 
 def original_of(video: Video) -> Video:
     """What is copied for a row of a list. Ranges in seconds share one copy of their whole recording."""
-    return Video(video.path, start=video.start, total=video.total)
+    return replace(video.whole, start=video.start, total=video.total)
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,12 @@ class Copies:
         return replace(video, path=str(self.path(video)), start=0, total=None)
 
     def holds(self, video: Video) -> bool:
-        """Whether there is a copy for a row, and its range starts before the end of it."""
+        """Whether there is a copy for a row, and its range lies at least partly in it."""
         copy = self.path(video)
-        return copy.exists() and not (video.start_time and video.start_time >= _end(copy, copy.stat().st_mtime_ns))
+        if not (copy.exists() and video.is_timed):
+            return copy.exists()
+        start, end = _extent(copy, copy.stat().st_mtime_ns)
+        return video.start_time < end and start < (video.end_time or math.inf)
 
     def update(self, original: Video, needs_times: bool) -> bool:
         """Encode a copy unless it is up to date, and say whether it was encoded. Runs in a worker.
@@ -55,14 +62,16 @@ class Copies:
         An earlier copy is replaced only by a new one that is whole. `needs_times` says that it has ranges in seconds.
         """
         target = self.path(original)
-        stamp = _stamp(Path(original.path))
+        stamp = _stamp(Path(original.path), original.recorded_fps)
         if target.exists() and stamp is None:  # An original may be deleted once it has a copy.
             return False
         if target.exists() and _is_copy_of(target, Path(original.path), stamp, needs_times):
-            if origin(original.path).key not in (origin(str(target)).key, UNREADABLE):  # Releases before 0.3 set none.
+            if origin(original.path).key in (origin(str(target)).key, UNREADABLE):
+                return False
+            if _shows_the_same(target, original, self.fps):  # Releases before 0.3 set no mark, and misread some files.
                 with writing(target), target.open("ab") as copy:
                     copy.write(_mark_of(original))
-            return False
+                return False
         staged = self.folder / PARTIAL / uuid.uuid4().hex
         tags = {"comment": stamp or "", "description": quote(os.fsencode(original.path))}
         with writing(target):
@@ -88,7 +97,7 @@ class Copies:
         return sorted(filter(Path.exists, unused))
 
 
-def _stamp(original: Path) -> str | None:
+def _stamp(original: Path, recorded_fps: float | None) -> str | None:
     """Text that changes when the original does, or None if it is gone. Each copy holds it as its comment."""
     try:
         files = sorted(original.iterdir()) if original.is_dir() else [original]
@@ -97,7 +106,7 @@ def _stamp(original: Path) -> str | None:
         return None
     if not statuses:
         return None
-    facts = repr([(status.st_size, status.st_mtime_ns) for status in statuses])
+    facts = repr([(status.st_size, status.st_mtime_ns) for status in statuses]) + str(recorded_fps or "")
     return f"dsvideo copy of {hashlib.sha256(facts.encode()).hexdigest()[:16]}"
 
 
@@ -112,6 +121,19 @@ def _is_copy_of(copy: Path, original: Path, stamp: str | None, needs_times: bool
     return max(status.st_mtime, status.st_ctime) <= copy.stat().st_mtime
 
 
+def _shows_the_same(copy: Path, original: Video, fps: float | None) -> bool:
+    """Whether a copy starts and lasts as its original does, and is not far darker."""
+
+    def look(reader: Reader, span: Span) -> tuple[float, float, float]:
+        return span.start, span.offsets()[-1], next(reader.read(span.frames([0]))).mean()
+
+    start, seconds, brightness = with_reader(original, look, fps=fps)
+    copy_start, copy_seconds, copy_brightness = with_reader(Video(str(copy)), look)
+    on_time = original.is_counted or abs(start - copy_start) < 0.01
+    as_long = math.isclose(seconds, copy_seconds, rel_tol=0.02, abs_tol=0.01)
+    return on_time and as_long and copy_brightness > brightness / 2 - 1
+
+
 def _tags(copy: Path) -> dict[str, str]:
     """A damaged file has none."""
     with suppress(av.FFmpegError), open_local(copy) as file:
@@ -124,5 +146,5 @@ def _mark_of(original: Video) -> bytes:
 
 
 @lru_cache(maxsize=4096)
-def _end(copy: Path, changed: int) -> float:
-    return extent(Video(str(copy)))[1]
+def _extent(copy: Path, changed: int) -> tuple[float, float]:
+    return extent(Video(str(copy)))

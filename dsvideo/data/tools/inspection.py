@@ -37,7 +37,7 @@ class Part(NamedTuple):
 class Recording(NamedTuple):
     width: int
     height: int
-    fps: float  # its true average, or 0 for a folder of frames, which has no rate
+    fps: float  # its true average, or 0 if that is not known
     size: int  # in bytes
     content: bytes  # a hash
     misread: str | None  # how seeking in it differs from a plain decode
@@ -56,7 +56,7 @@ def inspect(rows: Sequence[Video], decoder: str) -> Inspection:
     if not os.path.lexists(path):
         raise UnreadableVideo(path, MISSING)
     try:
-        return with_reader(Video(path), partial(_inspect, rows=rows), decoder)
+        return with_reader(rows[0].whole, partial(_inspect, rows=rows), decoder)
     except OSError as error:
         raise UnreadableVideo(path, str(error.strerror)) from None
 
@@ -77,13 +77,14 @@ def _inspect(reader: Reader, whole: Span, rows: Sequence[Video]) -> Inspection:
             landmarks.update(span.landmarks())
     if not landmarks:
         return Inspection(None, parts)
+    fps = reader.frames / (whole.end - whole.start) if whole.clocked else 0
     if isinstance(reader, FrameFolder):
-        return Inspection(_describe_folder(reader), parts)
+        return Inspection(_describe_folder(reader, fps), parts)
 
     ((height, width),) = {image.shape[:2] for image in reader.read(sorted(landmarks))}
     size, content = _hash([Path(rows[0].path)])
     slow = reader.why_slow() if isinstance(reader, Track) else None
-    recording = Recording(width, height, reader.frames / whole.end, size, content, _misread(reader), slow)
+    recording = Recording(width, height, fps, size, content, _misread(reader), slow)
     return Inspection(recording, parts)
 
 
@@ -93,11 +94,11 @@ def _overhangs(video: Video, whole: Span) -> bool:
     return video.total is not None and video.start + video.total > len(whole)
 
 
-def _describe_folder(folder: FrameFolder) -> Recording:
+def _describe_folder(folder: FrameFolder, fps: float) -> Recording:
     height, width, _ = next(folder.read([0])).shape
     size, content = _hash([folder.path / name for name in folder.names])
     slow = "each clip lists the whole folder" if folder.frames > LONG_FRAMES else None
-    return Recording(width, height, 0, size, content, None, slow, next(iter(folder.other_images), None))
+    return Recording(width, height, fps, size, content, None, slow, next(iter(folder.other_images), None))
 
 
 def _misread(reader: Reader) -> str | None:

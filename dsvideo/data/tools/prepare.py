@@ -55,6 +55,8 @@ def prepare(
     """Fill `copies.folder`, going on from an earlier run. Its lists leave out the videos that have no copy."""
     folder = copies.folder
     splits = _read_splits(sources, reading)
+    for index in splits.values():
+        index.require_clock(always=bool(copies.fps))
     originals = dict.fromkeys(original_of(video) for index in splits.values() for video in index)
     timed = {video.path for index in splits.values() for video in index if video.is_timed}
     notes = dict.fromkeys(note for index in splits.values() for note in index.notes)
@@ -181,12 +183,12 @@ def _count(progress: Progress, future: Future[bool], original: Video, copies: Co
 
 
 def _usable_places(index: VideoIndex, copies: Copies, progress: Progress) -> list[int]:
-    """The rows that have a copy. A range that starts after its recording's end joins the unreadable."""
+    """The rows that have a copy. A range that lies outside its recording joins the unreadable."""
     places = []
     for place, video in enumerate(index):
         if copies.holds(video):
             places.append(place)
         elif copies.path(video).exists():
-            reason = f"its range starts at {video.start_time:g} s, after the recording's end"
+            reason = f"its range starts at {video.start_time:g} s, and lies outside the recording"
             progress.unreadable.append(UnreadableVideo(video.path, reason))
     return places

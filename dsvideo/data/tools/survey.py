@@ -48,9 +48,11 @@ class Survey:
         firsts: dict[Hashable, int] = {}
         repeats = {}
         for place, (identity, video) in enumerate(zip(self.identities(), self.index, strict=True)):
-            first = firsts.setdefault((identity, _range(video)), place)
+            footage = identity, _range(video)
+            first = firsts.setdefault(footage, place)
             if first != place:
-                repeats[place] = first
+                twin = firsts.setdefault((footage, self.label(place)), place)  # One with its label comes first.
+                repeats[place] = first if twin == place else twin
         return repeats
 
     def shared_with(self, other: "Survey") -> dict[int, int]:
@@ -71,7 +73,7 @@ class Survey:
         return shared
 
     def frame_rates(self) -> Counter[float]:
-        """How many videos there are at each rate, to a tenth. Folders of frames have none."""
+        """How many videos there are at each rate, to a tenth. Some state none."""
         rates = (recording.fps for recording in self._recording_of_each())
         return Counter(round(rate, 1) for rate in rates if rate)
 

@@ -8,6 +8,7 @@ import av
 import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
+from dsvideo.data.decode.demux import NO_RATE
 from dsvideo.data.decode.read import with_reader
 from dsvideo.data.decode.reader import Reader
 from dsvideo.data.decode.span import ROUNDING, Span
@@ -32,22 +33,29 @@ def transcode(
 
     With `fps`, it holds the frames that are on show at that rate.
     """
-    with_reader(video, partial(_encode, output=output, short_side=short_side, tags=tags or {}), fps=fps)
+    with_reader(
+        video,
+        partial(_encode, whole=not video.is_counted, output=output, short_side=short_side, tags=tags or {}),
+        fps=fps,
+    )
 
 
-def _encode(reader: Reader, span: Span, output: BinaryIO, short_side: int, tags: dict[str, str]) -> None:
+def _encode(reader: Reader, span: Span, whole: bool, output: BinaryIO, short_side: int, tags: dict[str, str]) -> None:
     output.seek(0)
     output.truncate()  # Another reader may have failed halfway.
-    rate = Fraction(span.fps or reader.fps).limit_denominator(1001)
-    tick, stamps = _timestamps(span, rate)
+    rate = Fraction(span.fps or span.rate).limit_denominator(1001)
+    lead = span.start if whole else 0.0
+    tick, stamps = _timestamps(lead + span.offsets(), rate)
     numbers, repeats = np.unique(span.frames(range(len(span))), return_counts=True)
     scaler = VideoReformatter()
     flags = Interpolation.BICUBIC | Interpolation.ACCURATE_RND
     with av.open(output, "w", format="mp4") as file:
-        file.metadata.update(tags)
+        file.metadata.update(tags if span.clocked else tags | NO_RATE)
         stream = file.add_stream("libx264", rate, options=X264)
         encoder = stream.codec_context
         encoder.time_base = tick
+        # A player's clock starts with the sound, so a moment of silence keeps a late picture as late as it was.
+        sound = file.add_stream("aac", 8000, layout="mono") if lead else None
         written = 0
         for image, count in zip(reader.read(numbers.tolist()), repeats, strict=True):
             if not written:
@@ -60,12 +68,15 @@ def _encode(reader: Reader, span: Span, output: BinaryIO, short_side: int, tags:
                 heartbeat()
             written += count
         file.mux(stream.encode())
+        if sound:
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, 1024), np.float32), "fltp", "mono")
+            silence.sample_rate, silence.pts = 8000, 0
+            file.mux([*sound.encode(silence), *sound.encode()])
 
 
-def _timestamps(span: Span, rate: Fraction) -> tuple[Fraction, np.ndarray]:
+def _timestamps(times: np.ndarray, rate: Fraction) -> tuple[Fraction, np.ndarray]:
     """The length of a tick, and the tick at which each frame is shown."""
-    indices = np.arange(len(span))
-    times = np.array([span.time(index) for index in range(len(span))]) - span.start
+    indices = np.arange(len(times))
     if np.abs(times - indices / float(rate)).max() <= 2 * ROUNDING:
         return 1 / rate, indices
     ticks = np.round(times / float(FINE_TICK)).astype(np.int64)

@@ -1,6 +1,7 @@
 """Video files whose frames show their own numbers, so that tests need no second decoder to know the truth."""
 
 import os
+import struct
 from fractions import Fraction
 
 import av
@@ -122,3 +123,25 @@ def _video_tags(flv, delay_ms):
         if is_video and not ends_the_stream:
             tag[4:7] = (int.from_bytes(tag[4:7]) + delay_ms).to_bytes(3)
             yield tag
+
+
+def after_its_sound(path, delay=25, frames=40):
+    """The picture starts `delay` 25ths of a second after the sound."""
+    with av.open(path, "w") as file:
+        stream, sound = add_video(file), file.add_stream("aac", 8000, layout="mono")
+        for number in range(24):
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, 1024), np.float32), "fltp", "mono")
+            silence.sample_rate, silence.pts = 8000, 1024 * number
+            file.mux(sound.encode(silence))
+        file.mux(sound.encode())
+        encode(file, stream, map(picture, range(frames)), range(delay, delay + frames))
+    return path
+
+
+def bare_jpegs(path, frames=40, norpix_rate=None):
+    """JPEGs in a row, with no clock unless a Norpix header comes first."""
+    write(path.with_suffix(".mjpeg"), frames, codec="mjpeg", pix_fmt="yuvj420p").rename(path)
+    if norpix_rate:
+        header = b"\xed\xfe\0\0".ljust(584, b"\0") + struct.pack("<d", norpix_rate)
+        path.write_bytes(header.ljust(1024, b"\0") + path.read_bytes())
+    return path

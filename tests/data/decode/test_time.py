@@ -3,14 +3,13 @@
 import os
 
 import pytest
-from PIL import Image
 
 from dsvideo.data.decode.length import duration, extent
 from dsvideo.data.decode.read import probe, read_frames
 from dsvideo.data.decode.track import Track
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo
-from tests.data.decode.films import NO_B_FRAMES, numbers, picture, stamped_on_arrival, write
+from tests.data.decode.films import NO_B_FRAMES, numbers, stamped_on_arrival, write
 from tests.data.decode.test_decode import DECODERS, FINE, ODD
 
 # In 25ths of a second: ten frames at the full rate, ten at a fifth of it, a pause, and the full rate again.
@@ -42,13 +41,6 @@ def test_time_starts_at_the_first_frame_that_is_shown(tmp_path):
     ODD["cut_by_copy.mp4"][0](tmp_path / "cut.mp4")
     assert shown(tmp_path / "cut.mp4", 0.2, 0.3) == [22, 23, 24]
     assert shown(write(tmp_path / "late.mkv", times=range(500, 540)), 0.2, 0.3) == [5, 6, 7]
-
-
-def test_a_folder_of_frames_runs_at_thirty_a_second(tmp_path):
-    for number in range(12):
-        Image.fromarray(picture(number)).save(tmp_path / f"{number}.png")
-    assert shown(tmp_path, 0.1, 0.2) == [3, 4, 5]
-    assert duration(Video(str(tmp_path))) == pytest.approx(0.4)
 
 
 def test_adjoining_ranges_share_no_frame_and_lose_none(tmp_path):

@@ -1,6 +1,8 @@
 """Workbooks, rows from Python, named columns, and folders with a metadata file."""
 
 import json
+import re
+import zipfile
 from datetime import time, timedelta
 
 import numpy as np
@@ -44,6 +46,65 @@ def test_a_workbook_reads_as_it_is_shown(root):
     workbook.save(root / "events.xlsx")
     with pytest.raises(UserError, match=r"events\.xlsx row 6: Start \(s\) must be a time"):
         read_index([root / "events.xlsx"])
+
+
+def workbook(root, rows, edit=None):
+    """A time that is given with a number format is stored with it."""
+    book = openpyxl.Workbook()
+    for number, row in enumerate([["video", "start_time", "end_time", "label", "duration"], *rows], 1):
+        for column, value in enumerate(row, 1):
+            cell = book.active.cell(number, column, value[0] if isinstance(value, tuple) else value)
+            if isinstance(value, tuple):
+                cell.number_format = value[1]
+    if edit:
+        edit(book)
+    book.save(root / "list.xlsx")
+    return root / "list.xlsx"
+
+
+@pytest.mark.parametrize(
+    ("forms", "expected"),
+    [
+        (("h:mm", "[h]:mm:ss"), (1430, 1450)),  # This is what typing 23:50 and 24:10 gives.
+        (("h:mm", "h:mm"), (1430, 1450)),
+        (("[h]:mm:ss", "[h]:mm:ss"), (85800, 87000)),
+    ],
+)
+def test_times_in_a_workbook_go_on_past_24(root, forms, expected):
+    times = timedelta(hours=23, minutes=50), timedelta(hours=24, minutes=10)
+    (video,) = read_index([workbook(root, [["a.mp4", *zip(times, forms, strict=True), "x"]])])
+    assert (video.start_time, video.end_time) == expected
+
+
+@pytest.mark.parametrize("stored", ["", "0"])
+@pytest.mark.parametrize("column", range(5))
+def test_a_formula_without_its_value_is_refused_where_it_matters(root, column, stored):
+    row = ["a.mp4", 1, 2, "x", 1]
+    row[column] = "=F2"
+    with zipfile.ZipFile(workbook(root, [row])) as old, zipfile.ZipFile(root / "new.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, re.sub(r"</f><v ?/>|</f><v></v>", f"</f><v>{stored}</v>", old.read(name).decode()))
+    if column == 4:
+        assert read_index([root / "new.xlsx"])[0].end_time == 2
+        return
+    with pytest.raises(UserError, match=r"row 2: .* is a formula whose value was never stored"):
+        read_index([root / "new.xlsx"]).require_labels()
+
+
+def test_merged_cells_fill_their_rows_and_hidden_sheets_come_last(root):
+    def edit(book):
+        sheet = book.active
+        sheet.merge_cells("A2:A3")
+        sheet.merge_cells("D3:D4")
+        sheet["XFD3"].number_format = "0.0"
+        old = book.create_sheet("Old", 0)
+        old.append(["c.mp4", "run"])
+        old.sheet_state = "hidden"
+        book.active = sheet
+
+    index = read_index([workbook(root, [["a.mp4", 0, 1, "sit"], [None, 1, 2, "walk"], ["b.mp4", 0, 1]], edit)])
+    assert labelled(index, root) == [("a.mp4", 0), ("a.mp4", 1), ("b.mp4", 1)]
+    assert 'only the sheet "Sheet" is read, not "Old"' in notes(index)
 
 
 @pytest.mark.parametrize(("name", "message"), [("a.xlsx", "not a workbook"), ("a.xls", r"Save the list as \.xlsx")])

@@ -48,11 +48,12 @@ def test_several_classes_read_as_one_name_the_flag(root, form):
         "a.mp4 0 2\nb.mp4 1\n",
         "path,label\na.mp4,0;2\nb.mp4,1\n",
         "path;label\na.mp4;[1, 0, 1]\nb.mp4;[0, 1, 0]\n",
-        "folder 4 0 2\nfolder 4 1\n",
+        "folder 4 0 2\nother 4 1\n",
     ],
 )
 def test_several_classes_by_number(root, content):
     frames(root, "folder", 4)
+    frames(root, "other", 4)
     index = read(root, content, label_kind="classes")
     assert (index.classes, index.targets().tolist()) == (("0", "1", "2"), [[1, 0, 1], [0, 1, 0]])
 
@@ -116,6 +117,9 @@ def test_numbers_are_named_after_their_columns(root):
         ("a.mp4 1\nb.mp4 1 2\n", "numbers", f"line 2: .* {MULTI}"),
         ("path,age,height\na.mp4,1,2\n", "numbers", "--label_column: age, height"),
         ("a.mp4 4.22\n", "classes", REGRESSION),
+        *(("a.mp4,1\nb.mp4,#N/A\n", kind, "line 2: .* no value") for kind in ("class", "classes", "numbers")),
+        ("a.mp4,walk\nb.mp4,nan\n", "class", "line 2: .* no value"),
+        ("path,label\na.mp4,c000 1.00 2.40;c001 3.20 4.00\n", "classes", "line 2: .* holds times"),
         ("path,x,y\na.mp4,1,0\nb.mp4,0,1\nc.mp4,n/a,1\n", "classes", "line 4: x must be 0 or 1"),
         ('[{"path": "a.mp4", "label": {"action": [3]}}]', "classes", "entry 1: .* is an object"),
         ('[{"path": "a.mp4", "label": {"action": [3]}}]', "class", "entry 1: .* is an object"),

@@ -6,6 +6,7 @@ from dsvideo.data.sources.read import read_index
 from dsvideo.data.video import Video
 from dsvideo.errors import UserError
 from tests.data.sources.layouts import frames, notes, read, save, touch
+from tests.data.sources.test_write import written
 
 
 def ranges(index):
@@ -30,6 +31,9 @@ def ranges(index):
         ("time_start;time_end", "62.5;3723.5"),
         ("t_start;t_end", "62.5;3723.5"),
         ("temporal_segment_start;temporal_segment_end", "62.5;3723.5"),
+        ("start_ms;duration", "62500;3661000"),
+        ("start_ms;duration", "62500;1:01:01"),
+        ("onset_ms;offset", "62500;3723500"),
         ("onset;offset", "62.5;3723.5"),
         ("offset (s);duration (s)", "62.5;3661"),
         ("from;to", "1:02.5;62:03.5"),
@@ -53,6 +57,13 @@ def test_times_under_each_heading(root, headings, cells):
         ("path,start_frame,end_frame\nfolder,3,15\n", (2, 13, 0, None)),
         ("path start end label\na.mp4 1,5 3,25 ice skating\n", (0, None, 1.5, 3.25)),
         ("path,start_min,end_min\na.mp4,1,1.5\n", (0, None, 60, 90)),
+        ("path,start_ms,duration\na.mp4,10000,1.5\n", (0, None, 10, 11.5)),
+        ("path,start (mm.ss),end (mm.ss)\na.mp4,1.3,2.45\n", (0, None, 90, 165)),
+        ("path,start (min.sec),end\na.mp4,0.05,2\n", (0, None, 5, 120)),
+        ("path,start,end,startFrame,endFrame\na.mp4,1.0,2.4,25,60\n", (0, None, 1, 2.4)),
+        ("path,start_time,end,start_frame,end_frame\na.mp4,1,2,25,60\n", (0, None, 1, 2)),
+        ("path,start,end,start_frame,end_frame\na.mp4,1,2,25,49\n", (25, 25, 0, None)),
+        ("path,Time offset (s),Start (s),Stop (s)\na.mp4,0,1,2\n", (0, None, 1, 2)),
         ("path,start_time\na.mp4,7\n", (0, None, 7, None)),
         ("path,end_time\na.mp4,7\n", (0, None, 0, 7)),
     ],
@@ -108,6 +119,13 @@ def test_what_is_guessed_or_unused_gets_a_note(root, content, expected, note):
         ("video,start_time,end_time\na.mp4,00:00:01:12,00:00:02:00\n", "line 2: start_time must be a time"),
         ("video;start_ms;end_ms\na.mp4;1,500;2,500\n", "fraction or thousands"),
         ("video;start_time;end_time\na.mp4;1;2.5\na.mp4;3;1,200\n", "fraction or thousands"),
+        ("video,start_ms,duration\na.mp4,10000,2\n", "seconds or in milliseconds. Say which with --range_unit"),
+        ("video,start (mm:ss),end (mm:ss)\na.mp4,1.30,2.45\n", "--range_unit seconds or mm.ss"),
+        ("video,start (mm.ss),end (mm.ss)\na.mp4,1.30,2.75\n", "line 2: end .* a time such as 1.30"),
+        ("video,start_time,end_time\na.mp4,01.05.2024,2\na.mp4,2.25,3\n", "line 2: start_time must be a time"),
+        ("video,start_time,end_time\na.mp4,1,#REF!\n", 'line 2: end_time is "#REF!", which is no value'),
+        ("Observation id,Time offset (s),video,start_s,stop_s\nx,0.8,a.mp4,1,2\n", "BORIS has added"),
+        ("Observation id,Behavior type,video,start_s\nx,,a.mp4,1\nx,,b.mp4,9\n", "line 3: BORIS counts time"),
         ("a.mp4 1.5 3.0 walk\n", "cannot tell .* path,start_time,end_time,label"),
         ("a.mp4\t1.5 3.0 walk\n", "cannot tell"),
         ("a.mp4  Fall  10  20  -1  -1\n", "cannot tell"),
@@ -120,6 +138,29 @@ def test_unclear_and_impossible_ranges_are_refused(root, content, message):
     frames(root, "folder", 9)
     with pytest.raises(UserError, match=message):
         read(root, content)
+
+
+@pytest.mark.parametrize(
+    ("content", "unit", "expected"),
+    [
+        ("bout_start,bout_end\na.mp4,0:01,0:02", None, (0, None, 1, 2)),
+        ("BoutStartMs,bout end (ms)\na.mp4,1000,2000", None, (0, None, 1, 2)),
+        ("t_min,t_max\na.mp4,1.5,2", None, (0, None, 1.5, 2)),
+        ("in_frame,out_frame,start_time,end_time\na.mp4,3,4,1,2", None, (3, 2, 0, None)),
+        ("von,bout_duration\na.mp4,1,2", "seconds", (0, None, 1, 3)),
+        ("von,bis\na.mp4,1,2", "frames", (1, 2, 0, None)),
+        ("start_time,end_time\na.mp4,1000,2000", "milliseconds", (0, None, 1, 2)),
+        ("start_ms,duration\na.mp4,1000,2", "seconds", (0, None, 1, 3)),
+        ("start (mm:ss),end (mm:ss)\na.mp4,1.30,2", "mm.ss", (0, None, 90, 120)),
+    ],
+)
+def test_flags_name_the_columns_and_the_unit_also_for_a_written_list(root, content, unit, expected):
+    start, end, *_ = content.partition("\n")[0].split(",")
+    flags = {"start_column": start, "end_column": end, "range_unit": unit}
+    index = read(root, f"path,{content}", **flags)
+    assert ranges(index) == ranges(written(root, index, **flags)) == [expected]
+    with pytest.raises(UserError, match=r"--end_column: .* no column"):
+        read(root, f"path,{content}", end_column="finale")
 
 
 def test_one_fraction_makes_seconds_of_every_split(root):

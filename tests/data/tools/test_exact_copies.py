@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dsvideo.cli import main
-from dsvideo.data.sources.listing import CUT_FROM
 from dsvideo.data.sources.read import read_index
 from dsvideo.settings.reading import Reading
 from tests.data.decode.films import write
@@ -75,7 +74,11 @@ def meaning(source, reading, split):
     elif "," in (reading.label_column or ""):
         labels.append(index.classes)
     footage = [(key, round(start, 5), round(end, 5)) for key, start, end in index.stretches.tolist()]
-    return labels, footage, {heading: list(column) for heading, column in index.columns.items() if heading != CUT_FROM}
+    return (
+        labels,
+        footage,
+        {heading: list(column) for heading, column in index.columns.items() if not heading.startswith("cut_")},
+    )
 
 
 @pytest.fixture(scope="module")

@@ -68,8 +68,8 @@ def _refuse_named_columns(source: Path, head: list[str], reading: Reading) -> No
     first = next((line.strip(PADDING)[:200] for line in head if line.strip(PADDING)), "")
     if reading.path_column:
         raise UserError(f'--path_column: {source} has no column "{reading.path_column}". It begins with: {first}')
-    if reading.label_column:
+    for flag in reading.model_dump(include={"label_column", "start_column", "end_column"}, exclude_none=True):
         raise UserError(
-            f'--label_column needs a header, and {source} has none with a column "path". '
+            f'--{flag} needs a header, and {source} has none with a column "path". '
             f"Name the videos' column with --path_column. The list begins with: {first}"
         )

@@ -1,6 +1,7 @@
 """Tables with a header line: CSV, TSV and their relatives."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from dsvideo.data.sources.numbers import is_whole
 from dsvideo.data.sources.table import DELIMITERS, SNIFFED_LINES, VIDEO_NAME, Row, Table, collect, exists_under
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import Reading
+
+_FILE_NAME = re.compile(r".*\.\d?[a-zA-Z]\w{1,3}/?")
 
 
 class HeaderLine(NamedTuple):
@@ -66,16 +69,18 @@ def _rows(source: Path, lines: Iterable[str], first: int, header: Header, delimi
             line, next_line = next_line, first + reader.line_num
             if row and row[0].startswith("# "):
                 continue
-            # In a list that dsvideo wrote, an apostrophe protects the padding of a name.
-            cells = [cell if header.written_by_us and cell[:1] == "'" else cell.strip() for cell in row]
-            if any(cells[width:]):
+            cells = list(map(str.strip, row))
+            if header.written_by_us:  # An apostrophe protects the padding of a name.
+                cells = [cell if cell[:1] == "'" else bare for cell, bare in zip(row, cells, strict=True)]
+            if len(cells) > width and any(cells[width:]):
                 raise UserError(
                     f"{source} line {line}: {len(cells)} cells under {width} headings. "
                     f"Give every column a heading. If a cell holds {delimiter!r}, put it in quotes."
                 )
             if not any(cells):
                 continue
-            cells = cells[:width] + [""] * (width - len(cells))
+            if len(cells) != width:
+                cells = cells[:width] + [""] * (width - len(cells))
             name = cells.pop(header.path_place)
             if name != header.path:  # Lists joined with cat repeat their header.
                 yield line, name, cells
@@ -89,13 +94,13 @@ def _rows(source: Path, lines: Iterable[str], first: int, header: Header, delimi
 def _drop_margins(table: Table, roots: Sequence[Path]) -> None:
     """Drops a row of units below the header, or of totals at the end, from a table of video files."""
     sniffed = table.names[:SNIFFED_LINES]
-    if 2 * sum(bool(VIDEO_NAME.fullmatch(name)) for name in sniffed) <= len(sniffed):
+    if 2 * sum(bool(_FILE_NAME.fullmatch(name)) for name in sniffed) <= len(sniffed):
         return
     rows = range(len(table.names))
     kept = np.ones(len(rows), bool)
     for row in sorted({*rows[:1], *rows[-3:]}):
         name = table.names[row]
-        if name and "/" not in name and not VIDEO_NAME.fullmatch(name) and not exists_under(name, roots):
+        if name and "/" not in name and not _FILE_NAME.fullmatch(name) and not exists_under(name, roots):
             kept[row] = False
             table.notes.append(f'{table.where(row)}: skipped "{name[:60]}": no such video.')
     table.keep(kept)

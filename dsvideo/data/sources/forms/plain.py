@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -44,6 +45,8 @@ def read_plain(source: Path, lines: Iterable[str], first: int, roots: Sequence[P
                 continue
             video = None if line[0] in "\"'“" else VIDEO_NAME.match(line)
             name, tail = (video[1], line[video.end() :]) if video else _cut(line, delimiter)
+            if not video and "." in name:
+                name, tail = _cut_after_file(name, roots, tail)
             if video or _likeness(name, tail) >= usual or exists_under(name, roots):
                 yield number, name, (tail,)
             else:
@@ -114,6 +117,14 @@ def _cut(line: str, delimiter: str | None) -> tuple[str, str]:
     # Without a delimiter, the name ends at the first space among the numbers that close the line.
     end = line.find(delimiter) if delimiter else line.find(" ", len(line.rstrip(" -.0123456789")))
     return (line, "") if end < 0 else (line[:end].rstrip(), line[end:])
+
+
+def _cut_after_file(name: str, roots: Sequence[Path], tail: str) -> tuple[str, str]:
+    """Takes a label off a name whose extension is not a known one, as in `a.h264 walk`."""
+    for extension in re.finditer(rf"\.\w+(?=[{PADDING}])", name[:4096]):
+        if any(os.path.isfile(root / name[: extension.end()]) for root in roots):  # noqa: PTH113
+            return name[: extension.end()], name[extension.end() :] + tail
+    return name, tail
 
 
 def _likeness(name: str, tail: str) -> int:
