@@ -39,7 +39,7 @@ class Trunk(Model):
         encoder = architecture.encoder
         self.patch_embed = PatchEmbed(encoder)
         self.positions = resolve_name(encoder.positions_module)(architecture, encoder.width)
-        self.blocks = stack_of_blocks(encoder, encoder.width, encoder.depth, encoder.heads)
+        self.blocks = stack_of_blocks(encoder, encoder.width, encoder.depth, encoder.heads, encoder.rotates)
 
     def kept_tokens(self, clips: Tensor) -> Tensor | None:
         """The numbers of the tokens that `keep_tokens` leaves of each clip, or None if it leaves all."""
@@ -55,12 +55,14 @@ class Trunk(Model):
         """visible: (clips, count), the numbers of the tokens to encode. paths: (clips, blocks, 2), for drop path."""
         x = self.patch_embed(clips, visible)
         table = self.positions(clips, x)
-        x = x + (table if visible is None else table[visible])
+        table = table.expand(x.shape[0], *table.shape) if visible is None else table[visible]
+        x, rotation = (x, table) if self.architecture.encoder.rotates else (x + table, None)
+        del table
         for number, block in enumerate(self.blocks):
             if not x.requires_grad and _is_being_trained(block):
                 # ZeRO-3 collects a block's gradients when that of its input arrives, so the input must have one.
                 x.requires_grad_()
-            x = block(x, None if paths is None else paths[:, number].to(x.dtype))
+            x = block(x, None if paths is None else paths[:, number].to(x.dtype), rotation=rotation)
         return x
 
 

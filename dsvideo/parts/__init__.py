@@ -15,10 +15,11 @@ from dsvideo.parts.decoder import PixelDecoder
 from dsvideo.parts.encoder import Encoder, Grid
 from dsvideo.parts.heads import Head, LabelHead
 from dsvideo.parts.stages import Feed, Stage
+from dsvideo.parts.vjepa2 import RotaryEncoder
 
 __all__ = ["Architecture", "Clip", "Encoder", "Feed", "Grid", "Head", "LabelHead", "PixelDecoder", "Stage"]
 
-ENCODERS: dict[str, type[Encoder]] = {part.kind: part for part in (Encoder,)}
+ENCODERS: dict[str, type[Encoder]] = {part.kind: part for part in (Encoder, RotaryEncoder)}
 HEADS: dict[str, type[Head]] = {part.kind: part for part in (Head, LabelHead, PixelDecoder)}
 SETTINGS = Clip.setting_names().union(*(part.setting_names() for part in (ENCODERS | HEADS).values()))
 _MOST_TOKENS = 2**20
@@ -37,16 +38,17 @@ class Architecture:
             raise UserError(f"num_frames and input_size give more than {_MOST_TOKENS:,} tokens in a clip. Lower them.")
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], head: type[Head] = Head, encoder: type[Encoder] = Encoder) -> Self:
+    def of(cls, settings: Mapping[str, Any], head: type[Head] = Head) -> Self:
         """From settings as flags name them. Each part takes its own, and the others are passed over."""
+        encoder = ENCODERS[settings.get("encoder_kind", Encoder.kind)]
         return cls(Clip.of(settings), encoder.of(settings), head.of(settings))
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.clip.settings | self.encoder.settings | self.head.settings
+        return self.clip.settings | {"encoder_kind": self.encoder.kind} | self.encoder.settings | self.head.settings
 
     def but(self, **settings: Any) -> Self:
-        return self.of(self.settings | settings, type(self.head), type(self.encoder))
+        return self.of(self.settings | settings, type(self.head))
 
     def stored(self) -> dict[str, Any]:
         """As JSON holds it."""

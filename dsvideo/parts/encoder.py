@@ -20,6 +20,8 @@ class Encoder(Part):
 
     kind = "vit"
     positions_module: ClassVar[str] = "dsvideo.models.layers.positions:position_table"
+    # Its positions turn queries and keys, and are not added. It then takes any clip, and serves with fewer blocks.
+    rotates: ClassVar[bool] = False
     # No recipe sets these. They say how the starting weights were built, and come from them alone.
     inherited: ClassVar[tuple[str, ...]] = ("positions", "norm_eps", "norm_before_pooling", "encoder_norm")
 
@@ -60,11 +62,11 @@ class Encoder(Part):
 
     def position_rows(self, grid: Grid) -> int:
         """How many rows of positions are parameters, in a model of this grid."""
-        return {"fixed": 0, "learnt": math.prod(grid), "separable": grid[0] + grid[1] * grid[2]}[self.positions]
+        return {"learnt": math.prod(grid), "separable": grid[0] + grid[1] * grid[2]}.get(self.positions, 0)
 
     def table_values(self, tokens: int, width: int) -> int:
         """In the positions of one clip. Learnt ones also have a gradient."""
-        return tokens * width * (1 if self.positions == "fixed" else 2)
+        return tokens * width * (2 if self.positions in ("learnt", "separable") else 1)
 
     def block(self, tokens: int) -> BlockStage:
         return BlockStage.of(self.width, self.mlp_width(self.width), self.heads, tokens)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from dsvideo.parts import Architecture, Encoder, Feed, Grid, Head, Stage
+from dsvideo.parts import Architecture, Feed, Grid, Head, Stage
 from dsvideo.parts.stages import BlockStage
 from dsvideo.plan.schedule import Schedule, Shape
 from dsvideo.settings.fields import Recipe
@@ -33,10 +33,10 @@ class Workload(ABC, Generic[R]):
         """`start` is the model that training starts from, and `fitted` are the settings that follow from the data."""
         settings = recipe.shape | fitted
         if start:
-            settings |= {name: getattr(start.encoder, name) for name in start.encoder.inherited}
+            settings |= {name: start.settings[name] for name in ("encoder_kind", *start.encoder.inherited)}
             if type(start.head) is not cls.head:
                 settings["encoder_norm"] = True  # Only a trained head can depend on its absence.
-        architecture = Architecture.of(settings, cls.head, type(start.encoder) if start else Encoder)
+        architecture = Architecture.of(settings, cls.head)
         load = cls(recipe, architecture, Shape(recipe.num_frames, recipe.input_size))
         load.check()
         return load

@@ -12,7 +12,7 @@ Changes = dict[str, tuple[Any, Any]]  # each setting's old and new value
 
 # A model can go on training with other values of these. Its other fields make it another model.
 _ADJUSTABLE = {*Clip.setting_names(), "target_mean", "target_std"}
-_MODEL_KEYS = {"task", "own_parts", "kinds", *SETTINGS} - _ADJUSTABLE
+_MODEL_KEYS = {"task", "own_parts", "encoder_kind", *SETTINGS} - _ADJUSTABLE
 
 
 def differences(old: Identity, new: Identity, defaults: Mapping[str, Any] | None = None) -> Changes:
@@ -51,5 +51,4 @@ def _flattened(identity: Identity) -> dict[str, Any]:
     """The model's settings beside the others."""
     settings = dict(identity)
     model = Architecture.from_stored(settings.pop("architecture"))
-    kinds = {"kinds": [model.encoder.kind, model.head.kind]}
-    return settings | kinds | model.settings | {"window_seconds": None}  # That follows from the data alone.
+    return settings | model.settings | {"window_seconds": None}  # That follows from the data alone.

@@ -54,7 +54,7 @@ class Recipe(Section):
     earlier_defaults: ClassVar[dict[str, Any]] = {}  # what runs of earlier releases had, where the default differs now
     uses_labels: ClassVar[bool] = False
 
-    model: str = setting("base", "small, base, large, huge or giant, or the original's name for one")
+    model: str = setting("base", "small, base, large, huge, giant or vjepa2_large, or the original's name for one")
     encoder_embed_dim: Width | None = setting(None, "encoder width, in place of the model's")
     encoder_depth: Depth | None = setting(None, "encoder blocks")
     encoder_num_heads: Width | None = setting(None, "encoder attention heads")

@@ -28,3 +28,7 @@ SIZES: dict[str, dict[str, Any]] = {
         "giant": (1408, 40, 16, 512, 4, 8, 14, 48 / 11),
     }.items()
 }
+SIZES["vjepa2_large"] = SIZES["large"] | {"encoder_kind": "vjepa2"}
+
+# What a plan knows of weights that it does not download.
+HUB_MODELS = {"facebook/vjepa2-vitl-fpc64-256": SIZES["vjepa2_large"] | {"input_size": 256}}

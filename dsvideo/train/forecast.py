@@ -9,6 +9,7 @@ from dsvideo.plan.explain.forecast import Forecast
 from dsvideo.plan.hardware.machine import Machine
 from dsvideo.plan.planner import make_plan
 from dsvideo.settings.load import Settings
+from dsvideo.settings.models import HUB_MODELS
 from dsvideo.tasks import TASKS
 from dsvideo.train.resolve import resolve
 
@@ -54,6 +55,8 @@ def _starting_architecture(settings: Settings) -> tuple[Architecture | None, str
     if not source:
         return None, None
     if not os.path.exists(os.path.expanduser(source)):  # noqa: PTH110, PTH111, as Path's raise on odd names
+        if source in HUB_MODELS:
+            return Architecture.of(HUB_MODELS[source]), None
         return None, f"{source} is not on this machine, and planning downloads nothing."
 
     from dsvideo.train.start import open_named_weights

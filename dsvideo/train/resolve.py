@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from dsvideo.parts import SETTINGS, Architecture
+from dsvideo.parts import SETTINGS, Architecture, Encoder
 from dsvideo.plan.workload import Workload
 from dsvideo.settings.load import Settings
 from dsvideo.settings.models import SIZE_KEYS, SIZES
@@ -30,8 +30,14 @@ def resolve(
 
 def _followed(settings: Settings, start: Architecture) -> dict[str, Any]:
     """The shape of the starting weights, wherever the user stated none."""
+    recipe, encoder = settings.recipe, start.encoder
     kept = {*settings.stated, *_NEVER_FOLLOWED, *(SIZE_KEYS if "model" in settings.stated else ())}
-    size = next((name for name, size in SIZES.items() if size["encoder_embed_dim"] == start.encoder.width), None)
+    same_kind = [name for name, size in SIZES.items() if size.get("encoder_kind", Encoder.kind) == encoder.kind]
+    size = next((name for name in same_kind if SIZES[name]["encoder_embed_dim"] == encoder.width), None)
     offered = start.settings | {"model": size}
-    fields = type(settings.recipe).model_fields
+    if encoder.rotates and recipe.model in same_kind:  # The recipe's clip was chosen for any weights of this kind.
+        kept |= {"num_frames", "input_size"}
+        if recipe.model == size and recipe.encoder_depth:
+            offered["encoder_depth"] = min(recipe.encoder_depth, encoder.depth)
+    fields = type(recipe).model_fields
     return {key: value for key, value in offered.items() if value and key in fields and key not in kept}

@@ -1,12 +1,13 @@
 """Writing weights for other libraries."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dsvideo.errors import UserError
-from dsvideo.parts import PixelDecoder
+from dsvideo.parts import Head, PixelDecoder
 from dsvideo.system.outputs import claiming
-from dsvideo.weights.formats import huggingface, onnx, original
+from dsvideo.weights.formats import huggingface, onnx, original, vjepa2
 from dsvideo.weights.load import Weights, fill, fit, open_weights
 
 # Each of these has `files`, `cannot_hold` and `write`.
@@ -29,6 +30,10 @@ def export(source: str, format: str, folder: Path, **stated: Any) -> tuple[str, 
         return f"{matched.summary}\n{verdict}", files
 
     writer = _WRITERS[format]
+    if (
+        format == "hf" and weights.architecture.encoder.rotates
+    ):  # That library has no such head, so it gets the encoder.
+        writer, weights = vjepa2, replace(weights, architecture=replace(weights.architecture, head=Head()))
     # No other library standardises targets, so the head is made to answer in their own units.
     model, matched = fit(weights, **stated, target_mean=(), target_std=())
     missing = writer.cannot_hold(model.architecture)
@@ -39,7 +44,7 @@ def export(source: str, format: str, folder: Path, **stated: Any) -> tuple[str, 
             f"The {format} format cannot hold {' or '.join(missing)}, which {source} has. "
             "Use --format onnx, or dsvideo.load_model in Python."
         )
-    if not (model.architecture.classes or isinstance(model.architecture.head, PixelDecoder)):
+    if writer is not vjepa2 and not (model.architecture.classes or isinstance(model.architecture.head, PixelDecoder)):
         raise UserError(f"{source} has neither a head nor a decoder. Export a pretrained or fine-tuned model.")
     if format == "hf" and (folder / "metrics.jsonl").exists():
         raise UserError(f"{folder} is a run folder. Give another --output_dir, such as {folder / format}.")

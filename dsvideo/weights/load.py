@@ -134,7 +134,7 @@ def fit(
     if any(bare(name).startswith(target.head.tensors) for name in shapes.keys() - matched.tensors.keys()):
         if head is not None:
             raise UserError(f"The parameters of this head are not those in {weights.source}. Give the one that it had.")
-        wrong = [name for name, value in saved.head.settings.items() if value != target.head.settings[name]]
+        wrong = [name for name, value in saved.settings.items() if value != target.settings[name]]
         raise UserError(f"{weights.source} was not trained with this {' and '.join(wrong)}. Leave it out.")
     for layer in model.modules():
         if any(parameter.is_meta for parameter in layer.parameters(recurse=False)):

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from dsvideo.models.layers.linear import BlockLinear, Gelu
 from dsvideo.models.layers.norm import LayerNorm
+from dsvideo.models.layers.rotary import rotate
 from dsvideo.parts import Encoder
 from dsvideo.settings.recompute import Recompute, chunk_clips
 
@@ -17,24 +18,36 @@ _MOST_GRAPHS = 256
 
 
 class Attention(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, key_bias: bool = False) -> None:
+        """Without a rotation, the softmax would take a bias of the keys out again."""
         super().__init__()
         self.heads = heads
         self.q_bias = nn.Parameter(torch.empty(width))
+        self.k_bias = nn.Parameter(torch.empty(width)) if key_bias else None
         self.v_bias = nn.Parameter(torch.empty(width))
         self.qkv: nn.Module = BlockLinear(width, 3 * width, bias=False)
         self.proj = BlockLinear(width, width)
 
-    def forward(self, x: Tensor, norm: nn.Module, first: int = 0) -> Tensor:
-        bias = torch.cat([self.q_bias, torch.zeros_like(self.q_bias), self.v_bias])
+    def forward(self, x: Tensor, norm: nn.Module, first: int = 0, rotation: Tensor | None = None) -> Tensor:
+        bias = torch.cat(
+            [self.q_bias, torch.zeros_like(self.q_bias) if self.k_bias is None else self.k_bias, self.v_bias]
+        )
         # Our layer adds the bias inside its product. An adapter or a quantised layer in its place takes no bias.
         qkv = self.qkv(norm(x), bias=bias) if isinstance(self.qkv, BlockLinear) else self.qkv(norm(x)) + bias
         # Split them in the layout that they are stored in, so that a single copy joins their gradients.
-        q, k, v = (part.transpose(1, 2) for part in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2))
+        qkv = qkv.unflatten(-1, (3, self.heads, -1))
+        q, k, v = (part.transpose(1, 2) for part in (qkv.unbind(2) if rotation is None else _rotated(qkv, rotation)))
+        del qkv
         if first:
             q = q[:, :, first:]
         mixed = F.scaled_dot_product_attention(q, k, v)
         return self.proj(rearrange(mixed, "b h n d -> b n (h d)"))
+
+
+def _rotated(qkv: Tensor, rotation: Tensor) -> tuple[Tensor, ...]:
+    """The values are copied out, since as a view they would keep the unrotated queries and keys alive."""
+    queries_and_keys, values = qkv.split(2, dim=2)
+    return *rotate(queries_and_keys, rotation).unbind(2), values.squeeze(2).contiguous()
 
 
 class Mlp(nn.Module):
@@ -51,35 +64,36 @@ class Mlp(nn.Module):
 class Block(nn.Module):
     """A pre-norm block. All recomputation happens inside `forward`, so ZeRO-3 gathers it once per pass."""
 
-    def __init__(self, width: int, heads: int, hidden: int, eps: float = 1e-6) -> None:
+    def __init__(self, width: int, heads: int, hidden: int, eps: float = 1e-6, key_bias: bool = False) -> None:
         super().__init__()
         self.norm1 = LayerNorm(width, eps)
-        self.attn = Attention(width, heads)
+        self.attn = Attention(width, heads, key_bias)
         self.norm2 = LayerNorm(width, eps)
         self.mlp = Mlp(width, hidden)
         self.checkpointed = False
         self.run = Block._run
 
-    def forward(self, x: Tensor, paths: Tensor | None = None, first: int = 0) -> Tensor:
+    def forward(self, x: Tensor, paths: Tensor | None = None, first: int = 0, rotation: Tensor | None = None) -> Tensor:
         """x: (clips, tokens, width). Only tokens from `first` on come out; the rest serve as keys and values.
 
         paths: (clips, 2), the drop-path factors of the attention and the MLP branch.
+        rotation: (clips, tokens, 2, a head's channels), for an encoder with rotary positions.
         """
         if not self.checkpointed:
-            return self.run(self, x, paths, first)
+            return self.run(self, x, paths, first, rotation)
         # Work on a few clips at a time, so that what is recomputed at once does not grow with the micro-batch.
         size = chunk_clips(x.shape[1])
         chunks = x.split(size)
-        factors = [None] * len(chunks) if paths is None else paths.split(size)
+        factors, turns = ([None] * len(chunks) if each is None else each.split(size) for each in (paths, rotation))
         outputs = [
-            checkpoint(self.run, self, chunk, factor, first, use_reentrant=False, preserve_rng_state=False)
-            for chunk, factor in zip(chunks, factors, strict=True)
+            checkpoint(self.run, self, chunk, factor, first, turn, use_reentrant=False, preserve_rng_state=False)
+            for chunk, factor, turn in zip(chunks, factors, turns, strict=True)
         ]
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
-    def _run(self, x: Tensor, paths: Tensor | None, first: int) -> Tensor:
+    def _run(self, x: Tensor, paths: Tensor | None, first: int, rotation: Tensor | None) -> Tensor:
         # Each branch calls its own norm. Passed as an argument, the norm's output would live as long as the call.
-        branch = self.attn(x, self.norm1, first)
+        branch = self.attn(x, self.norm1, first, rotation)
         if first:
             x = x[:, first:]
         x = x + branch if paths is None else torch.addcmul(x, branch, paths[:, 0, None, None])
@@ -88,9 +102,9 @@ class Block(nn.Module):
         return x + branch if paths is None else torch.addcmul(x, branch, paths[:, 1, None, None])
 
 
-def stack_of_blocks(encoder: Encoder, width: int, depth: int, heads: int) -> nn.ModuleList:
+def stack_of_blocks(encoder: Encoder, width: int, depth: int, heads: int, key_bias: bool = False) -> nn.ModuleList:
     hidden = encoder.mlp_width(width)
-    return nn.ModuleList(Block(width, heads, hidden, encoder.norm_eps) for _ in range(depth))
+    return nn.ModuleList(Block(width, heads, hidden, encoder.norm_eps, key_bias) for _ in range(depth))
 
 
 def configure_blocks(model: nn.Module, recompute: Recompute, *, compiled: bool = False) -> None:

@@ -53,7 +53,7 @@ class LearntPositions(nn.Module):
 
 
 def position_table(architecture: Architecture, width: int) -> nn.Module:
-    kind = FixedPositions if architecture.encoder.positions == "fixed" else LearntPositions
+    kind = LearntPositions if architecture.encoder.position_rows(architecture.grid) else FixedPositions
     return kind(architecture, width)
 
 

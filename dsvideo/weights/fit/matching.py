@@ -34,15 +34,18 @@ def match_tensors(source: str, trained: Architecture, stored: Stored, target: Ar
     """`stored` holds the tensors of the model `trained`, and `shapes` are the parameters of the model `target`."""
     notes = [*stored.notes, *stored.cautions]
     _check_encoder(source, trained.encoder, target.encoder, notes)
-    offered = dict(stored.tensors)
+    above = tuple(f"blocks.{number}." for number in range(target.encoder.depth, trained.encoder.depth))
+    offered = {name: tensor for name, tensor in stored.tensors.items() if not name.startswith(above)}
+    if above:
+        notes.append(f"Only the first {target.encoder.depth} of its {trained.encoder.depth} blocks are used.")
     required: tuple[str, ...] = _TRUNK  # These parts must be the same on both sides, tensor for tensor.
 
-    if type(target.head) is type(trained.head):
+    if type(target.head) is type(trained.head) and not above:
         head, reason = _usable_head(source, trained, stored, target, shapes)
         notes += filter(None, [reason])
         offered |= head
         required += () if reason else target.head.tensors
-    if target.grid != trained.grid:
+    if target.grid != trained.grid and not target.encoder.rotates:
         notes.append(f"Positions are made for {target.clip.num_frames} frames of {target.clip.input_size} pixels.")
 
     tensors = {}
@@ -69,6 +72,8 @@ def match_tensors(source: str, trained: Architecture, stored: Stored, target: Ar
 def _check_encoder(source: str, trained: Encoder, target: Encoder, notes: list[str]) -> None:
     theirs, ours = trained.settings, target.settings
     wrong = [name for name in _ENCODER_FIELDS if theirs[name] != ours[name]]
+    if trained.rotates and target.depth < trained.depth:
+        wrong.remove("encoder_depth")
     if trained.mlp_width(trained.width) != target.mlp_width(trained.width):
         wrong.append("mlp_ratio")
     if wrong:

@@ -26,7 +26,7 @@ def infer_architecture(source: str, stored: Stored, stated: Mapping[str, Any]) -
             "If they are part of the model, the outputs here differ from its own."
         )
     try:
-        encoder = Encoder.of(settings)
+        encoder = Architecture.of(settings).encoder
         if labels := _label_settings(stored, encoder):
             return Architecture.of(settings | labels, LabelHead)
         if decoder := _decoder_settings(stored, stated, encoder):
@@ -68,7 +68,7 @@ def _trunk_settings(source: str, stored: Stored, stated: Mapping[str, Any]) -> d
         "mlp_ratio": mlp.shape[0] / width,
         "tubelet_size": tubelet,
         **{name: known[name] for name in (*Clip.setting_names(), "keep_tokens") if name in known},
-        **{name: stored.facts[name] for name in Encoder.inherited if name in stored.facts},
+        **{name: stored.facts[name] for name in ("encoder_kind", *Encoder.inherited) if name in stored.facts},
     }
 
 

@@ -7,9 +7,10 @@ the original VideoMAE's names, and adds what the files beside `path` say. A writ
 from pathlib import Path
 
 from dsvideo.weights.files.stored import Stored, open_file
-from dsvideo.weights.formats import huggingface, huggingface_image, mmaction, original, timm
+from dsvideo.weights.formats import huggingface, huggingface_image, mmaction, original, timm, vjepa2
 
-READERS = (huggingface_image, huggingface, mmaction, timm, original)  # The last takes whatever the others do not.
+# The last takes whatever the others do not.
+READERS = (vjepa2, huggingface_image, huggingface, mmaction, timm, original)
 
 
 def read(path: Path) -> Stored:

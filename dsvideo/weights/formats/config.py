@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from dsvideo.errors import UserError
 from dsvideo.weights.files.json_file import read_json
@@ -12,7 +12,7 @@ from dsvideo.weights.files.stored import Normalisation, Stored
 CONFIG = "config.json"
 PROCESSORS = ("video_preprocessor_config.json", "preprocessor_config.json")  # The first of these counts.
 IMAGE_MODELS = ("vit", "vit_mae", "dinov2", "dinov2_with_registers")
-READABLE = "dsvideo starts from VideoMAE, and from the image models ViT, ViT-MAE, DINOv2 and timm's plain ViTs."
+READABLE = "dsvideo starts from VideoMAE, V-JEPA 2, and the image models ViT, ViT-MAE, DINOv2 and timm's plain ViTs."
 
 Deviation = Annotated[float, Field(gt=0)]
 
@@ -29,8 +29,8 @@ class Kind(Section):
     model_type: str = ""
     architecture: str = ""  # timm's name for the model
     hidden_act: Any = "gelu"
-    use_swiglu_ffn: bool = False
-    num_channels: int = 3
+    use_swiglu_ffn: bool = Field(False, validation_alias=AliasChoices("use_swiglu_ffn", "use_SiLU"))
+    num_channels: int = Field(3, validation_alias=AliasChoices("num_channels", "in_chans"))
 
 
 class Config(Kind):
@@ -40,6 +40,7 @@ class Config(Kind):
     layer_norm_eps: float | None = None
     num_frames: int = 16
     image_size: int | tuple[int, int] = 224
+    crop_size: int | None = None
     norm_pix_loss: bool | None = None
     problem_type: str | None = None
     id2label: dict[str, str] | None = None
@@ -68,12 +69,12 @@ def refuse_other_models(path: Path, source: object) -> None:
     """Raises if the `transformers` config at `path` describes a model that we cannot compute."""
     kind = read_json(path, Kind)
     is_videomae = "videomae" in kind.model_type.lower()
-    if kind.model_type and not is_videomae and kind.model_type not in IMAGE_MODELS:
+    if kind.model_type and not is_videomae and kind.model_type not in ("vjepa2", *IMAGE_MODELS):
         raise UserError(f'{source} is a model of type "{kind.model_type[:40]}". {READABLE}')
     if kind.hidden_act != "gelu":
         raise UserError(f'{source} has hidden_act "{str(kind.hidden_act)[:40]}". Give a model that uses gelu.')
     if kind.use_swiglu_ffn:
-        raise UserError(f"{source} has SwiGLU layers, which dsvideo lacks. Give DINOv2's small, base or large model.")
+        raise UserError(f"{source} has SwiGLU layers, which dsvideo lacks. Give a model of its family that has none.")
     if kind.num_channels != 3:
         raise UserError(f"{source} takes {kind.num_channels} channels. Give a model of RGB pictures.")
 

@@ -6,18 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from dsvideo.models.layers.tokens import MEAN, STD
-from dsvideo.parts import Architecture, Head, LabelHead, PixelDecoder
+from dsvideo.parts import Architecture, Clip, Head, LabelHead, PixelDecoder
 from dsvideo.parts.encoder import NORM_EPS
-from dsvideo.settings.values import Size
 from dsvideo.system.outputs import Outputs
 from dsvideo.weights.files.native import FORMAT_VERSION, check_version, stream_tensors
 from dsvideo.weights.files.stored import Lazy, Stored
 from dsvideo.weights.formats.config import CONFIG, Config, read_config, read_processor
 from dsvideo.weights.formats.huggingface_names import embedding_of, with_our_names, with_their_names
 
-_WEIGHTS = "model.safetensors"
+WEIGHTS_FILE = "model.safetensors"
 _PROCESSOR = "preprocessor_config.json"
-_MARK = {"format": "pt", "exported_by": "dsvideo"}
 
 
 def recognises(stored: Stored) -> bool:
@@ -53,9 +51,7 @@ def _add_config(stored: Stored, config: Config, folder: Path) -> None:
         facts["problem_type"] = "regression"  # This is how `transformers` trains a single output.
 
     if config.dsvideo is not None:
-        ours = dict(config.dsvideo)
-        check_version(ours.pop("format_version", 1), folder / CONFIG)
-        facts.update(ours)
+        facts.update(our_settings(config, folder))
     elif (config.hidden_size, config.num_attention_heads) == (384, 16):
         stored.doubts["encoder_num_heads"] = facts.pop("encoder_num_heads")
         stored.notes.append(
@@ -66,8 +62,15 @@ def _add_config(stored: Stored, config: Config, folder: Path) -> None:
         stored.cautions.append("Its decoder predicts raw pixels, and dsvideo expects normalised ones.")
 
 
+def our_settings(config: Config, folder: Path) -> dict[str, Any]:
+    """What an export of ours says of its clips."""
+    ours = dict(config.dsvideo or {})
+    check_version(ours.pop("format_version", 1), folder / CONFIG)
+    return {name: value for name, value in ours.items() if name in Clip.setting_names()}
+
+
 def files(folder: Path) -> list[Path]:
-    return [folder / _WEIGHTS, folder / CONFIG, folder / _PROCESSOR]
+    return [folder / WEIGHTS_FILE, folder / CONFIG, folder / _PROCESSOR]
 
 
 def cannot_hold(architecture: Architecture) -> list[str]:
@@ -89,22 +92,32 @@ def cannot_hold(architecture: Architecture) -> list[str]:
 def write(
     outputs: Outputs, folder: Path, architecture: Architecture, tensors: Mapping[str, Lazy], carried: Mapping[str, str]
 ) -> None:
-    theirs = with_their_names(tensors)
-    shapes = {name: tensor.shape for name, tensor in theirs.items()}
-    with outputs.open(folder / _WEIGHTS) as file:
-        stream_tensors(file, shapes, (tensor.read() for tensor in theirs.values()), {**_MARK, **carried})
-    outputs.write_text(folder / CONFIG, json.dumps(_config(architecture), indent=2) + "\n")
-    outputs.write_text(folder / _PROCESSOR, json.dumps(_processor(architecture.clip.input_size), indent=2) + "\n")
+    pictures = {"image_processor_type": "VideoMAEImageProcessor", **processor(*architecture.clip.input_size)}
+    write_folder(outputs, files(folder), with_their_names(tensors), carried, _config(architecture), pictures)
 
 
-def _processor(size: Size) -> dict[str, Any]:
+def write_folder(
+    outputs: Outputs,
+    paths: list[Path],
+    tensors: Mapping[str, Lazy],
+    carried: Mapping[str, str],
+    *settings: dict[str, Any],
+) -> None:
+    """The first of `paths` gets the tensors, and each of the others one of `settings`."""
+    shapes = {name: tensor.shape for name, tensor in tensors.items()}
+    with outputs.open(paths[0]) as file:
+        stream_tensors(file, shapes, (tensor.read() for tensor in tensors.values()), {"format": "pt", **carried})
+    for path, values in zip(paths[1:], settings, strict=True):
+        outputs.write_text(path, json.dumps(values, indent=2) + "\n")
+
+
+def processor(height: int, width: int) -> dict[str, Any]:
     return {
-        "image_processor_type": "VideoMAEImageProcessor",
         "do_resize": True,
-        "size": {"shortest_edge": size.height} if size.height == size.width else size._asdict(),
+        "size": {"shortest_edge": height} if height == width else {"height": height, "width": width},
         "resample": 2,  # bilinear
         "do_center_crop": True,
-        "crop_size": size._asdict(),
+        "crop_size": {"height": height, "width": width},
         "do_rescale": True,
         "rescale_factor": 1 / 255,
         "do_normalize": True,
@@ -113,24 +126,31 @@ def _processor(size: Size) -> dict[str, Any]:
     }
 
 
-def _config(model: Architecture) -> dict[str, Any]:
-    clip, encoder, head = model.clip, model.encoder, model.head
-    ours = {name: value for name, value in clip.settings.items() if name not in ("num_frames", "input_size")}
-    config: dict[str, Any] = {
-        "model_type": "videomae",
+def encoder_config(model: Architecture) -> dict[str, Any]:
+    """The keys that the library's video models share."""
+    encoder = model.encoder
+    return {
         "dtype": "float32",
-        "image_size": clip.input_size.height if len(set(clip.input_size)) == 1 else list(clip.input_size),
-        "num_frames": clip.num_frames,
         "patch_size": encoder.patch_size,
         "tubelet_size": encoder.tubelet_size,
         "hidden_size": encoder.width,
         "num_hidden_layers": encoder.depth,
         "num_attention_heads": encoder.heads,
-        "intermediate_size": encoder.mlp_width(encoder.width),
         "hidden_act": "gelu",
         "layer_norm_eps": encoder.norm_eps,
         "qkv_bias": True,
-        "dsvideo": {"format_version": FORMAT_VERSION, **ours},
+        "dsvideo": {"format_version": FORMAT_VERSION, **model.clip.settings},
+    }
+
+
+def _config(model: Architecture) -> dict[str, Any]:
+    clip, encoder, head = model.clip, model.encoder, model.head
+    config: dict[str, Any] = {
+        "model_type": "videomae",
+        "image_size": clip.input_size.height if len(set(clip.input_size)) == 1 else list(clip.input_size),
+        "num_frames": clip.num_frames,
+        "intermediate_size": encoder.mlp_width(encoder.width),
+        **encoder_config(model),
         # Without labels, this setting only says whether the encoder's last norm is left out.
         "use_mean_pooling": not encoder.encoder_norm,
     }

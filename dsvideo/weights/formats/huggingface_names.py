@@ -51,9 +51,9 @@ def with_our_names(theirs: Mapping[str, Lazy]) -> dict[str, Lazy]:
     tensors = {name: tensor for name, tensor in renamed.items() if not name.endswith(".key.bias")}
     blocks = [name.removesuffix(_THIRDS[0]) for name in tensors if name.endswith(_THIRDS[0])]
     for block in blocks:
-        if not all(block + third in tensors and len(tensors[block + third].shape) == 2 for third in _THIRDS):
+        if not all(block + end in tensors and len(tensors[block + end].shape) == 2 for end in _THIRDS):
             continue  # Matching names what is missing.
-        thirds = [tensors.pop(block + third) for third in _THIRDS]
+        thirds = [tensors.pop(block + end) for end in _THIRDS]
         width = thirds[0].shape[1]
         tensors[block + _QKV] = derived((3 * width, width), lambda *parts: torch.cat(parts), *thirds)
         for bias in ("q_bias", "v_bias"):  # They are absent with `qv_bias` off.
@@ -79,10 +79,10 @@ def _their_tensors(name: str, tensor: Lazy) -> Iterator[tuple[str, Lazy]]:
     if not name.endswith(_QKV):
         yield next((name.replace(ours, theirs) for ours, theirs in _PARTS if ours in name), name), tensor
         return
-    for number, third in enumerate(_THIRDS):
-        yield name.replace(_QKV, third), _third(tensor, number)
+    for number, ending in enumerate(_THIRDS):
+        yield name.replace(_QKV, ending), third(tensor, number)
 
 
-def _third(qkv: Lazy, number: int) -> Lazy:
+def third(qkv: Lazy, number: int) -> Lazy:
     width = qkv.shape[1]
     return derived((width, width), lambda whole: whole.chunk(3)[number], qkv)
