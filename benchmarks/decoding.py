@@ -11,7 +11,6 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -44,7 +43,7 @@ def original_clip(video: Video, seed: tuple[int, ...]) -> torch.Tensor:
     size = SPEC.input_size
     left, top, width, height = multiscale_box(*images[0].size, size, crop)
     box = left, top, left + width, top + height
-    images = [image.crop(box).resize((size, size), Image.Resampling.BILINEAR) for image in images]
+    images = [image.crop(box).resize((size.width, size.height), Image.Resampling.BILINEAR) for image in images]
     clip = torch.from_numpy(np.stack([np.asarray(image) for image in images])).permute(3, 0, 1, 2).contiguous().float()
     mean, std = (torch.tensor(values, dtype=torch.float32).view(3, 1, 1, 1) for values in (MEAN, STD))
     return clip.sub_(mean).div_(std)
@@ -74,7 +73,7 @@ def compare(path: Path, folder: Path, clips: int) -> None:
     ways: dict[str, Callable] = {
         "original": partial(original_clip, video),
         "dsvideo": partial(pretrain_clips, video, SPEC),
-        "dsvideo, decord": partial(pretrain_clips, video, replace(SPEC, decoder="decord")),
+        "dsvideo, decord": partial(pretrain_clips, video, SPEC.but(decoder="decord")),
         "dsvideo, prepared": partial(pretrain_clips, Video(str(copy)), SPEC),
         "dsvideo, 4 samples": partial(pretrain_clips, video, SPEC, repeats=4),
     }
@@ -97,7 +96,10 @@ def compare(path: Path, folder: Path, clips: int) -> None:
 
 def watch_memory(folder: Path, clips: int) -> None:
     videos = [Video(str(generate(folder / f"a.{kind}", 64, 48, 24))) for kind in ("mp4", "mkv", "ts", "avi")]
-    specs = [ClipSpec(8, 2, 32, decoder=decoder) for decoder in ("auto", "auto", "decord")]
+    specs = [
+        ClipSpec(num_frames=8, sampling_rate=2, input_size=32, decoder=decoder)
+        for decoder in ("auto", "auto", "decord")
+    ]
     with Pool(1) as pool:
         worker = psutil.Process(pool.submit(os.getpid).result())
         for seed in range(1, clips + 1):

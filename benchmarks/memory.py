@@ -29,7 +29,7 @@ class KnownMasks(TorchFunctionMode):
 
 
 def peer_peak(plan, clips, checkpointing):
-    real = peer_batch(noise_batch(plan, 1))
+    real, feed = peer_batch(noise_batch(plan, 1)), plan.load().feed
     with torch.device("meta"):
         model = peer_model(plan.architecture)
     if checkpointing:
@@ -40,7 +40,7 @@ def peer_peak(plan, clips, checkpointing):
             for module in (model, model.videomae.embeddings):
                 module.position_embeddings = torch.zeros(module.position_embeddings.shape)
             batch = {key: torch.cat([value] * clips) for key, value in real.items()}
-            with torch.autocast("cpu", torch.bfloat16), KnownMasks(batch["bool_masked_pos"], *plan.load().counts[:2]):
+            with torch.autocast("cpu", torch.bfloat16), KnownMasks(batch["bool_masked_pos"], feed.visible, feed.scored):
                 loss = model(**batch).loss
             loss.backward()
 

@@ -10,24 +10,23 @@ from dsvideo.plan.deepspeed.layout import engine_config
 
 def peer_model(architecture):
     """A classifier if the architecture has classes, or else an autoencoder."""
+    clip, encoder, head = architecture.clip, architecture.encoder, architecture.head
     config = VideoMAEConfig(
-        image_size=architecture.input_size,
-        patch_size=architecture.patch_size,
-        num_frames=architecture.num_frames,
-        hidden_size=architecture.encoder_embed_dim,
-        num_hidden_layers=architecture.encoder_depth,
-        num_attention_heads=architecture.encoder_num_heads,
-        intermediate_size=architecture.mlp_width(architecture.encoder_embed_dim),
-        decoder_hidden_size=architecture.decoder_embed_dim,
-        decoder_num_hidden_layers=architecture.decoder_depth,
-        decoder_num_attention_heads=architecture.decoder_num_heads,
-        decoder_intermediate_size=architecture.mlp_width(architecture.decoder_embed_dim),
+        image_size=clip.input_size.height,
+        patch_size=encoder.patch_size,
+        num_frames=clip.num_frames,
+        hidden_size=encoder.width,
+        num_hidden_layers=encoder.depth,
+        num_attention_heads=encoder.heads,
+        intermediate_size=encoder.mlp_width(encoder.width),
         use_mean_pooling=bool(architecture.classes),
         attn_implementation="sdpa",
     )
     if architecture.classes:
         config.num_labels = len(architecture.classes)
         return VideoMAEForVideoClassification(config).train()
+    config.decoder_hidden_size, config.decoder_intermediate_size = head.width, encoder.mlp_width(head.width)
+    config.decoder_num_hidden_layers, config.decoder_num_attention_heads = head.depth, head.heads
     return VideoMAEForPreTraining(config).train()
 
 

@@ -23,9 +23,9 @@ def blocks(width, depth, heads):
 class Trunk(nn.Module):
     def __init__(self, a):
         super().__init__()
-        token = (a.tubelet_size, a.patch_size, a.patch_size)
-        self.patch_embed = nn.ModuleDict({"proj": nn.Conv3d(3, a.encoder_embed_dim, token, token)})
-        self.blocks = blocks(a.encoder_embed_dim, a.encoder_depth, a.encoder_num_heads)
+        token = (a.encoder.tubelet_size, a.encoder.patch_size, a.encoder.patch_size)
+        self.patch_embed = nn.ModuleDict({"proj": nn.Conv3d(3, a.encoder.width, token, token)})
+        self.blocks = blocks(a.encoder.width, a.encoder.depth, a.encoder.heads)
 
     def embed(self, clips):
         mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).double()[..., None, None, None]
@@ -36,7 +36,7 @@ class Trunk(nn.Module):
 class PlainClassifier(Trunk):
     def __init__(self, a):
         super().__init__(a)
-        self.fc_norm, self.head = norm(a.encoder_embed_dim), nn.Linear(a.encoder_embed_dim, len(a.classes))
+        self.fc_norm, self.head = norm(a.encoder.width), nn.Linear(a.encoder.width, len(a.classes))
 
     def forward(self, clips, labels, hidden):
         logits = self.head(self.fc_norm(self.blocks(self.embed(clips)).mean(1)))
@@ -46,18 +46,18 @@ class PlainClassifier(Trunk):
 class PlainAutoencoder(nn.Module):
     def __init__(self, a):
         super().__init__()
-        self.a, width = a, a.decoder_embed_dim
+        self.a, width = a, a.head.width
         self.encoder, self.decoder = Trunk(a), nn.Module()
-        self.encoder.norm, self.decoder.norm = norm(a.encoder_embed_dim), norm(width)
-        self.encoder_to_decoder = nn.Linear(a.encoder_embed_dim, width, bias=False)
+        self.encoder.norm, self.decoder.norm = norm(a.encoder.width), norm(width)
+        self.encoder_to_decoder = nn.Linear(a.encoder.width, width, bias=False)
         self.mask_token = nn.Parameter(torch.zeros(1, 1, width))
-        self.decoder.blocks = blocks(width, a.decoder_depth, a.decoder_num_heads)
-        self.decoder.head = nn.Linear(width, a.token_values)
+        self.decoder.blocks = blocks(width, a.head.depth, a.head.heads)
+        self.decoder.head = nn.Linear(width, a.encoder.token_values)
 
     def forward(self, clips, labels, hidden, kept=None):
         """`kept` marks the places that get a mask token under dual masking."""
         count, a = len(clips), self.a
-        x = self.encoder.embed(clips)[~hidden].view(count, -1, a.encoder_embed_dim)
+        x = self.encoder.embed(clips)[~hidden].view(count, -1, a.encoder.width)
         x = self.encoder_to_decoder(self.encoder.norm(self.encoder.blocks(x)))
         table = sinusoids(hidden.shape[1], x.shape[2]).expand(count, -1, -1)
         kept = hidden if kept is None else kept
@@ -65,7 +65,7 @@ class PlainAutoencoder(nn.Module):
         x = self.decoder.blocks(torch.cat([x + seen, self.mask_token + masked], 1))
         prediction = self.decoder.head(self.decoder.norm(x[:, seen.shape[1] :]))
         pixels = (clips.double() / 255).permute(0, 2, 3, 4, 1)
-        for axis, size in enumerate((a.tubelet_size, a.patch_size, a.patch_size), 1):
+        for axis, size in enumerate((a.encoder.tubelet_size, a.encoder.patch_size, a.encoder.patch_size), 1):
             pixels = pixels.unfold(axis, size, size)
         pixels = pixels.flatten(5).flatten(1, 3).transpose(2, 3)  # clips, tokens, pixels, channels
         target = (pixels - pixels.mean(2, keepdim=True)) / (pixels.std(2, keepdim=True) + 1e-6)
@@ -80,7 +80,7 @@ def plain_model(architecture, weights):
 
 def train_plainly(architecture, weights, data, rates, clip=None):
     """Losses, gradient norms and final weights, in float64 with the whole batch at once."""
-    model, depth, groups = plain_model(architecture, weights), architecture.encoder_depth, []
+    model, depth, groups = plain_model(architecture, weights), architecture.encoder.depth, []
     for name, parameter in model.named_parameters():
         layer = 0 if "patch_embed" in name else int(name.split(".")[1]) + 1 if name.startswith("blocks") else depth + 1
         scale = 0.75 ** (depth + 1 - layer) if architecture.classes else 1

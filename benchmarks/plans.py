@@ -34,7 +34,7 @@ def by_gpus():
     for gpus in (2**n for n in range(9)):
         plan = plan_run("k400_base", gpus=gpus, gpu_memory="24GB")
         traffic = " / ".join(f"{size / 1e9:.1f}" for size in plan["traffic_bytes"].values())
-        speed = f"{plan['days']:.1f}", f"{plan['clips_per_s']:,.0f}"
+        speed = f"{plan['days_low']:.1f} to {plan['days_high']:.1f}", f"{plan['clips_per_s']:,.0f}"
         row(gpus, setting(plan), plan["accumulation_steps"], *speed, plan["decoding_cores"], traffic)
 
 

@@ -3,7 +3,7 @@
 import torch
 
 from benchmarks.harness import plan_for, start_engine, task_of
-from dsvideo.engine.shards import WEIGHTS
+from dsvideo.runs.checkpoints import PARAMETERS
 
 # The models and settings of the reference values.
 COMMON = {
@@ -82,10 +82,10 @@ def accumulate(engine, plan, world, data, update=0):
         engine.accumulate(batch, split.clips, last=number == len(parts))
 
 
-def whole(engine, kind=WEIGHTS):
+def whole(engine, kind=PARAMETERS):
     """The weights or a moment, on the host. Only rank 0 gets the true values."""
     tensors = [tensor.cpu() for tensor in engine.state.tensors(kind)]
-    return dict(zip(engine.state.shapes(kind), tensors, strict=True))
+    return dict(zip(engine.state.shapes, tensors, strict=True))
 
 
 def flat(tensors):

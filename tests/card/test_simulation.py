@@ -9,7 +9,7 @@ import torch
 from benchmarks.harness import start_engine, task_of
 from benchmarks.tiny import accumulate, random_data, tiny_plan
 from dsvideo.distributed.world import join
-from dsvideo.engine.shards import MOMENTS
+from dsvideo.runs.checkpoints import MOMENTS
 from tests.card import V100, on_card
 from tests.card.simulation.ledger import counting_syncs
 

@@ -11,7 +11,6 @@ from dsvideo.distributed.world import join
 from dsvideo.engine.engine import parameter_groups
 from dsvideo.engine.trial import black_batch, confirm, measure_flops, micro_step, stand_in
 from dsvideo.errors import UserError
-from dsvideo.models import build_model, parameter_shapes
 from tests.ranks import on_ranks
 from tests.train.runs import flags
 
@@ -104,11 +103,11 @@ def test_starting_up_stays_within_the_plan(file):
 def test_groups_cover_each_parameter_once_and_stay_small():
     plan = plan_for("k400_huge")
     with torch.device("meta"):
-        model = build_model(plan.architecture)
+        model = plan.architecture.build()
     groups = parameter_groups(model, task_of(plan), plan.layout.group)
     sizes = [sum(parameter.numel() for parameter in group["params"]) for group in groups]
     assert sum(sizes) == plan.architecture.parameters and max(sizes) <= sum(sizes) / 16
-    assert sum(len(group["params"]) for group in groups) == len(parameter_shapes(plan.architecture))
+    assert sum(len(group["params"]) for group in groups) == len(task_of(plan).parameter_shapes())
 
 
 def test_each_width_is_compiled_for_its_own_sizes(graphs):

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +14,13 @@ from PIL import Image
 from sklearn.metrics import average_precision_score
 
 from dsvideo.cli import main
-from dsvideo.data.sampling.clips import ClipSpec, view_clips
+from dsvideo.data.sampling.clips import view_clips
 from dsvideo.data.video import Video
 from dsvideo.errors import UserError
 from dsvideo.infer.evaluate import evaluate as evaluate_function
 from dsvideo.infer.output.confusion import draw_confusion
 from dsvideo.infer.output.pictures import save_figure
-from tests.weights.tiny import CLASSIFIER, make, save
+from tests.weights.tiny import CLASSIFIER, SPEC, make, save
 
 LAUNCH = Path(__file__).resolve().parents[2] / "launch/evaluate.py"
 
@@ -47,11 +46,11 @@ def rows(folder="evaluation"):
 @pytest.mark.parametrize("batch_size", [4, 64])
 def test_accuracy_is_that_of_the_mean_softmax_over_views(tmp_path, evaluate, motion, batch_size):
     classes = ("a", "b", "c", *CLASSIFIER.classes)
-    model = make(replace(CLASSIFIER, classes=classes), seed=3)
+    model = make(CLASSIFIER.but(classes=classes), seed=3)
     report = evaluate(save(tmp_path / "w.safetensors", model), motion, "--batch_size", batch_size)
     ranks = []
     for path, row in zip(sorted(motion.glob("*/*.mp4")), rows(), strict=True):
-        views = torch.from_numpy(view_clips(Video(str(path)), ClipSpec(4, 2, 32), 5, 3))
+        views = torch.from_numpy(view_clips(Video(str(path)), SPEC, 5, 3))
         chances = model(views).softmax(1).mean(0)
         order = [classes[number] for number in chances.argsort(descending=True)]
         ranks.append(order.index(path.parent.name))
@@ -62,8 +61,8 @@ def test_accuracy_is_that_of_the_mean_softmax_over_views(tmp_path, evaluate, mot
     assert 0 < top1 < top5 < 100
     assert (report["top1"], report["top5"], report["videos"]) == pytest.approx((top1, top5, 7), abs=1e-3)
     per_class = [100 * np.mean(np.array(ranks[first : first + 2]) == 0) for first in range(0, 7, 2)]
-    assert [row["top1"] for row in report["per_class"]] == per_class
-    assert report["mean_class_top1"] == pytest.approx(np.mean(per_class))
+    assert [row["recall"] for row in report["per_class"]] == per_class
+    assert report["balanced_accuracy"] == pytest.approx(np.mean(per_class))
     assert json.loads(Path("evaluation/evaluation.json").read_text()) == report
     assert Path("evaluation/confusion.png").exists()
 
@@ -128,7 +127,7 @@ def test_names_stay_text(tmp_path, motion, capsys):
         shutil.copytree(motion / folder, tmp_path / "data" / name, ignore=shutil.ignore_patterns("0005.*"))
     copy = shutil.copyfile(motion / "up/0003.mp4", tmp_path / "data" / classes[1] / "0001.mp4")
     copy.write_bytes(copy.read_bytes() + b"\0\0\0\x08free")  # The same picture, and another recording.
-    weights = save(tmp_path / "w.safetensors", make(replace(CLASSIFIER, classes=classes)))
+    weights = save(tmp_path / "w.safetensors", make(CLASSIFIER.but(classes=classes)))
     assert main(["evaluate", *words(weights, "data")]) == 0
     printed = capsys.readouterr().out
     assert "top-1 50.00% (95% interval 1.26% to 98.74%; always guessing the largest class gets 50.00%)" in printed
@@ -222,12 +221,12 @@ def test_rows_keep_their_range_and_columns_and_the_interval_follows_the_groups(e
 
 
 def test_several_labels_are_scored_on_the_mean_sigmoid(tmp_path, evaluate, dsvideo, motion):
-    model = make(replace(CLASSIFIER, classes=("a", "b"), problem_type="multi_label_classification"))
+    model = make(CLASSIFIER.but(classes=("a", "b"), problem_type="multi_label_classification"))
     videos, labels = sorted(motion.glob("*/*.mp4"))[:4], ["a", "a;b", "b", "b"]
     Path("list.csv").write_text("path,label\n" + "".join(map("{},{}\n".format, videos, labels)))
     weights = save(tmp_path / "w.safetensors", model)
     report = evaluate(weights, "list.csv")
-    clips = [torch.from_numpy(view_clips(Video(str(video)), ClipSpec(4, 2, 32), 5, 3)) for video in videos]
+    clips = [torch.from_numpy(view_clips(Video(str(video)), SPEC, 5, 3)) for video in videos]
     expected = torch.stack([model(views).sigmoid().mean(0) for views in clips]).detach()
     assert report["map"] == pytest.approx(100 * average_precision_score([[1, 0], [1, 1], [0, 1], [0, 1]], expected))
     assert (report["constant_map"], report["top1"]) == (62.5, None)
@@ -238,7 +237,7 @@ def test_several_labels_are_scored_on_the_mean_sigmoid(tmp_path, evaluate, dsvid
 
 def test_numbers_are_scored_in_their_own_units(tmp_path, dsvideo, motion):
     numbers = {"classes": ("score",), "problem_type": "regression", "target_mean": (100.0,), "target_std": (10.0,)}
-    weights = save(tmp_path / "w.safetensors", make(replace(CLASSIFIER, **numbers)))
+    weights = save(tmp_path / "w.safetensors", make(CLASSIFIER.but(**numbers)))
     labels = [-4.22, 100, 110]
     Path("list.csv").write_text("path,score\n" + "".join(map("{},{}\n".format, motion.glob("*/*.mp4"), labels)))
     status, printed = dsvideo("evaluate", *words(weights, "list.csv", "--label_column", "score"))

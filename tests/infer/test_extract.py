@@ -1,7 +1,6 @@
 import csv
 import resource
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,15 +8,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from dsvideo.cli import main
-from dsvideo.data.sampling.clips import ClipSpec, view_clips
+from dsvideo.data.sampling.clips import view_clips
 from dsvideo.data.tools.synthetic import write_motion_videos
 from dsvideo.data.video import Video
 from dsvideo.infer.sweep.jobs import CLIPS_PER_JOB
 from dsvideo.weights.files.native import read_metadata
 from dsvideo.weights.load import load_model
-from tests.weights.tiny import CLASSIFIER, make, save
-
-SPEC = ClipSpec(4, 2, 32)
+from tests.weights.tiny import CLASSIFIER, SPEC, make, save
 
 
 def extract(weights, *words):
@@ -72,7 +69,7 @@ def test_rows_keep_their_range_and_columns_and_windows_follow_the_weights_fps(tm
     Path("list.csv").write_text("path,start_time,end_time,subject\ndown/0000.mp4,1,5,s1\n")
     _, (row,) = extract(classifier, "list.csv")
     assert (row["start_time"], row["end_time"], row["subject"]) == ("1.0", "5.0", "s1")
-    _, rows = extract(save(tmp_path / "slow.safetensors", make(replace(CLASSIFIER, fps=4))), "list.csv", "--windows")
+    _, rows = extract(save(tmp_path / "slow.safetensors", make(CLASSIFIER.but(fps=4))), "list.csv", "--windows")
     bounds = [(row["start_frame"], row["start_time"], row["end_time"], row["subject"]) for row in rows]
     assert bounds == [("12", "1.0", "3.0", "s1"), ("36", "3.0", "5.0", "s1")]
 

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from dsvideo.data.sampling.clips import ClipSpec, view_clips
+from dsvideo.data.sampling.clips import view_clips
 from dsvideo.data.tools.synthetic import write_motion_videos
 from dsvideo.data.video import Video
 from dsvideo.infer.output.timeline import Timeline
@@ -21,7 +20,7 @@ from dsvideo.infer.predict import predict
 from dsvideo.infer.sweep.jobs import CLIPS_PER_JOB
 from dsvideo.scores import PROBLEMS
 from dsvideo.weights.load import load_model
-from tests.weights.tiny import CLASSIFIER, make, save
+from tests.weights.tiny import CLASSIFIER, SPEC, make, save
 
 SINGLE, MULTI, NUMBERS = PROBLEMS.values()
 WINDOWS_PER_JOB = CLIPS_PER_JOB // 3
@@ -53,7 +52,7 @@ def test_the_windows_tile_the_recording_and_each_has_its_own_clips_answer(classi
     assert [float(row["end"]) for row in windows] == bounds[1:]
     model = load_model(classifier)
     for number in (0, WINDOWS_PER_JOB, len(windows) - 1):
-        clip = view_clips(Video(str(recording), start=min(8 * number, FRAMES - 8), total=8), ClipSpec(4, 2, 32))
+        clip = view_clips(Video(str(recording), start=min(8 * number, FRAMES - 8), total=8), SPEC)
         expected = model(torch.from_numpy(clip.copy())).softmax(1)[0].tolist()
         assert [float(windows[number][name]) for name in CLASSIFIER.classes] == pytest.approx(expected, abs=1e-5)
     assert [{key: str(value) for key, value in event.items()} for event in summary["events"]] == rows(
@@ -89,7 +88,7 @@ def test_the_picture_of_a_day_keeps_an_event_of_one_window():
 
 def test_numbers_get_a_timeline_and_subtitles_but_no_events(tmp_path, dsvideo, recording):
     numbers = {"classes": ("end",), "problem_type": "regression", "target_mean": (-100.0,), "target_std": (1.0,)}
-    weights = save(tmp_path / "w.safetensors", make(replace(CLASSIFIER, **numbers)))
+    weights = save(tmp_path / "w.safetensors", make(CLASSIFIER.but(**numbers)))
     for _ in range(2):  # The second run knows the files of the first.
         status, printed = dsvideo("predict", "--weights", weights, "--data_path", recording, "--num_workers", 0)
         assert status == 0 and "on average end -" in printed
@@ -135,7 +134,8 @@ def test_ranks_share_out_recordings_and_write_what_one_process_does(dsvideo, cla
     assert {"monday_0000.srt", "tuesday_0000.srt"} <= {path.name for path in Path("one").iterdir()}
 
     Path("both.py").write_text(
-        "import json, sys\nfrom dsvideo.cli import main\nfrom dsvideo.infer import sweep\nsweep._JOBS_PER_ROUND = 1\n"
+        "import json, sys\nfrom dsvideo.cli import main\nfrom dsvideo.infer.sweep import sweep\n"
+        "sweep._JOBS_PER_ROUND = 1\n"
         "sys.exit(max(main([*command, '--output_dir', 'two']) for command in json.loads(sys.argv[1])))"
     )
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc_per_node", "2"]

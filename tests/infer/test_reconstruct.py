@@ -38,7 +38,9 @@ def test_a_motion_mask_leaves_what_stands_still_dark():
 
 def test_a_perfect_prediction_draws_the_original():
     model = make(AUTOENCODER)
-    model.predict = lambda clips, _, hidden: rearrange(targets(clips, hidden, AUTOENCODER), "b n c p -> b n (p c)")
+    model.predict = lambda clips, _, hidden: rearrange(
+        targets(clips, hidden, AUTOENCODER.encoder), "b n c p -> b n (p c)"
+    )
     clips = reconstruct(model, clips_for(AUTOENCODER)[0].numpy(), 0.75, seed=0).clips
     assert np.array_equal(clips["reconstructed"], clips["original"])
 

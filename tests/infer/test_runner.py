@@ -15,7 +15,7 @@ CPU = torch.device("cpu")
 def hiding_an_overflow():
     """In fp16 a key of some tokens is infinite. The query is negative there, so the softmax gives them no weight."""
     model = make(CLASSIFIER)
-    attention, width = model.blocks[0].attn, CLASSIFIER.encoder_embed_dim
+    attention, width = model.blocks[0].attn, CLASSIFIER.encoder.width
     attention.qkv.weight[[0, width]] = 0
     attention.q_bias[0] = -1e-5
     model.blocks[0].norm1.bias[0] = 4

@@ -2,14 +2,13 @@
 
 import weakref
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 import torch
 from torch import nn
 
 from dsvideo.errors import UserError
-from dsvideo.models import Classifier
+from dsvideo.models.heads.classifier import Classifier
 from dsvideo.models.layers.block import configure_blocks
 from tests.weights.tiny import AUTOENCODER, CLASSIFIER, clips_for, make
 
@@ -72,7 +71,7 @@ def test_lora_trains_every_tensor_and_merges():
 @pytest.mark.parametrize("recompute", RECOMPUTE)
 def test_frozen_leading_blocks_store_nothing_and_run_no_backward_pass(recompute):
     def stored_bytes(depth):
-        model = make(replace(CLASSIFIER, encoder_depth=depth, positions="separable")).requires_grad_(False)
+        model = make(CLASSIFIER.but(encoder_depth=depth, positions="separable")).requires_grad_(False)
         model.blocks[-1].requires_grad_(True)
         configure_blocks(model, recompute)
         entering, stored = [], []
@@ -92,7 +91,7 @@ def test_frozen_leading_blocks_store_nothing_and_run_no_backward_pass(recompute)
 
 def test_attentive_pooling_starts_as_the_mean_and_learns_which_token_counts():
     torch.manual_seed(0)
-    model = Classifier(replace(CLASSIFIER, pooling="attentive"))
+    model = Classifier(CLASSIFIER.but(pooling="attentive"))
     pool, tokens, labels = model.pool, torch.randn(100, 64, 24), torch.randint(2, (100,)).float()
     pool.query.data = model.initial_value("pool.query", pool.query.shape, seed=0)
     torch.testing.assert_close(pool(tokens), tokens.mean(dim=1))
@@ -156,6 +155,6 @@ def test_the_autoencoders_drop_path_reaches_each_block():
 
 
 def test_a_smaller_clip_takes_the_learnt_positions_of_the_same_places():
-    positions, like = make(replace(CLASSIFIER, positions="separable")).positions, torch.empty(0)
+    positions, like = make(CLASSIFIER.but(positions="separable")).positions, torch.empty(0)
     full, small = positions(CLIPS, like), positions(CLIPS[:, :, :2, :16, :16], like)
     assert torch.equal(small.view(1, 2, 2, 24), full.view(2, 4, 4, 24)[1::2, 1::2, 1::2])

@@ -1,28 +1,29 @@
-from dataclasses import replace
-
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from benchmarks.plain import plain_model, sinusoids
-from benchmarks.tiny import flat, random_data
+from benchmarks.tiny import flat, random_data, tiny_plan
 from dsvideo.data.sampling.sampler import Stream, random
-from dsvideo.models import build_model, parameter_shapes
 from dsvideo.models.heads.autoencoder import targets
 from dsvideo.models.layers.block import configure_blocks
 from dsvideo.models.layers.linear import BlockLinear
 from dsvideo.models.layers.norm import LayerNorm
 from dsvideo.models.layers.positions import FixedPositions
-from dsvideo.parts import Architecture
+from dsvideo.parts import Architecture, LabelHead, PixelDecoder
 from dsvideo.settings.models import SIZES
 from dsvideo.tasks.pretrain.masks import tube_mask
+from tests.weights.tiny import shapes_of
 
-AUTOENCODER = Architecture(32, 2, 2, 16, 2, 2, input_size=48)
-CLASSIFIER = Architecture(32, 3, 2, input_size=48, classes=tuple("abcde"))
+AUTOENCODER, CLASSIFIER = (tiny_plan(task).architecture for task in ("pretrain", "finetune"))
+
+
+def published(size, classes=()):
+    return Architecture.of(SIZES[size] | {"classes": classes}, LabelHead if classes else PixelDecoder)
 
 
 def filled(architecture):
-    model, generator = build_model(architecture), torch.Generator().manual_seed(0)
+    model, generator = architecture.build(), torch.Generator().manual_seed(0)
     model.load_state_dict({n: 0.2 * torch.randn(p.shape, generator=generator) for n, p in model.named_parameters()})
     return model
 
@@ -41,23 +42,21 @@ def gradients(model, loss):
     ("size", "count"), {"small": 24_029_376, "base": 94_210_944, "large": 342_996_992, "huge": 692_487_296}.items()
 )
 def test_published_parameter_counts(size, count):
-    assert Architecture(**SIZES[size]).parameters == count
+    assert published(size).parameters == count
 
 
 @pytest.mark.parametrize(
     "architecture",
     [
-        *(Architecture(**size, classes=classes) for size in SIZES.values() for classes in ((), ("a", "b", "c"))),
-        replace(AUTOENCODER, positions="separable"),
-        replace(AUTOENCODER, positions="learnt", encoder_norm=False),
-        replace(CLASSIFIER, positions="separable", pooling="attentive", norm_before_pooling=True),
-        replace(CLASSIFIER, positions="learnt", pooling="first"),
+        *(published(size, classes) for size in SIZES for classes in ((), ("a", "b", "c"))),
+        AUTOENCODER.but(positions="separable"),
+        AUTOENCODER.but(positions="learnt", encoder_norm=False),
+        CLASSIFIER.but(positions="separable", pooling="attentive", norm_before_pooling=True),
+        CLASSIFIER.but(positions="learnt", pooling="first"),
     ],
 )
 def test_the_planner_counts_what_is_built(architecture):
-    assert (
-        sum(torch.Size(shape).numel() for shape in parameter_shapes(architecture).values()) == architecture.parameters
-    )
+    assert sum(torch.Size(shape).numel() for shape in shapes_of(architecture).values()) == architecture.parameters
 
 
 @pytest.mark.parametrize("light", [False, True])
@@ -75,14 +74,14 @@ def test_a_norms_gradients_are_summed_in_fp32(light):
 
 
 def test_giants_mlp_widths():
-    shapes = parameter_shapes(Architecture(**SIZES["giant"]))
+    shapes = shapes_of(published("giant"))
     assert shapes["encoder.blocks.39.mlp.fc1.weight"] == (6144, 1408)
     assert shapes["decoder.blocks.3.mlp.fc1.weight"] == (2234, 512)
 
 
 def test_the_originals_outputs(shared):
     batch = load_file(shared / "reference" / "batch.safetensors")
-    autoencoder, classifier = build_model(AUTOENCODER), build_model(CLASSIFIER)
+    autoencoder, classifier = AUTOENCODER.build(), CLASSIFIER.build()
     autoencoder.load_state_dict(load_file(shared / "reference" / "pretrain_start.safetensors"))
     classifier.load_state_dict(load_file(shared / "reference" / "finetune_start.safetensors"))
     clips, hidden = batch["clips"], batch["hidden"][0]
@@ -133,14 +132,14 @@ def test_dual_masking_matches_the_plain_model():
 def test_bright_flat_patches_keep_their_contrast_in_bf16():
     clips = 250 + random_data(2, 1)["clips"] % 2
     hidden = random_data(2, 1)["hidden"][0]
-    assert targets(clips, places(hidden), AUTOENCODER).std(dim=-1).sub(1).abs().max() < 1e-3
+    assert targets(clips, places(hidden), AUTOENCODER.encoder).std(dim=-1).sub(1).abs().max() < 1e-3
     model = filled(AUTOENCODER)
     exact = model(clips, places(~hidden), places(hidden))
     torch.testing.assert_close(model.bfloat16()(clips, places(~hidden), places(hidden)), exact, rtol=1e-2, atol=0)
 
 
 def test_a_smaller_clip_takes_the_positions_of_the_same_places():
-    positions, like = FixedPositions(Architecture(**SIZES["base"]), 8), torch.empty(0)
+    positions, like = FixedPositions(published("base"), 8), torch.empty(0)
     full = positions(torch.empty(0, 3, 16, 224, 224), like)
     torch.testing.assert_close(full, sinusoids(1568, 8).float())
     small = positions(torch.empty(0, 3, 8, 112, 112), like)
@@ -148,11 +147,11 @@ def test_a_smaller_clip_takes_the_positions_of_the_same_places():
 
 
 def test_the_published_initialisation():
-    autoencoder, classifier = (Architecture(**SIZES["small"], classes=c) for c in ((), tuple(map(str, range(400)))))
+    autoencoder, classifier = (published("small", classes=c) for c in ((), tuple(map(str, range(400)))))
 
     def drawn(architecture, name, seed=0):
         with torch.device("meta"):
-            model = build_model(architecture)
+            model = architecture.build()
         return model.initial_value(name, model.get_parameter(name).shape, seed)
 
     deviations = [

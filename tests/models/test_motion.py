@@ -1,7 +1,5 @@
 """Which tokens count as moving, on clips whose motion is known."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -9,10 +7,10 @@ import torch
 from dsvideo.errors import UserError
 from dsvideo.models.layers.motion import blended, distances, moving_tokens, strongest
 from dsvideo.models.layers.tokens import cut
-from dsvideo.parts import Architecture
 from tests.weights.tiny import AUTOENCODER, CLASSIFIER, clips_for, make
 
-GRID = Architecture(8, 1, 1, patch_size=4, input_size=56)  # the published 8 x 14 x 14 tokens, of fewer pixels
+MODEL = CLASSIFIER.but(patch_size=4, num_frames=16, input_size=56)  # the published 8 x 14 x 14 tokens, of fewer pixels
+ENCODER = MODEL.encoder
 
 
 def scene(seed, width=56):
@@ -33,15 +31,15 @@ def as_grid(numbers):
 
 
 def chosen(clip, count=480):
-    return as_grid(moving_tokens(clip, GRID, count))
+    return as_grid(moving_tokens(clip, ENCODER, count))
 
 
 def test_distances_are_those_of_each_tokens_pixels():
-    clips = clips_for(GRID, 2)
-    pixels = cut(clips, GRID).view(2, 8, 14, 14, -1).numpy().astype(int)
+    clips = clips_for(MODEL, 2)
+    pixels = cut(clips, ENCODER).view(2, 8, 14, 14, -1).numpy().astype(int)
     expected = np.abs(np.diff(pixels, axis=1)).sum(axis=-1)
-    assert np.array_equal(distances(clips, GRID), expected[:, [0, *range(7)]])
-    assert not distances(clips[:, :, :2], GRID).any()
+    assert np.array_equal(distances(clips, ENCODER), expected[:, [0, *range(7)]])
+    assert not distances(clips[:, :, :2], ENCODER).any()
 
 
 def test_what_moves_is_chosen_first():
@@ -74,27 +72,29 @@ def test_a_moving_camera_keeps_the_texture_and_every_time_step():
 
 
 def test_a_mixture_keeps_what_moves_in_the_parts_that_are_seen():
-    own, partner = (distances(with_walker(scene(row), row), GRID) for row in (2, 10))
+    own, partner = (distances(with_walker(scene(row), row), ENCODER) for row in (2, 10))
 
     def rows(mix, count):
-        tokens = as_grid(strongest(blended(own, partner, mix, GRID), GRID, count))
+        tokens = as_grid(strongest(blended(own, partner, mix, ENCODER), ENCODER, count))
         return set(tokens.nonzero()[:, 1].tolist())
 
     lower_half = torch.zeros(1, 56, 56)
     lower_half[:, 28:] = 1
     assert rows(torch.full((1, 56, 56), 0.3), 32) == rows(lower_half, 32) == {2, 10}
     assert rows(torch.ones(1, 56, 56), 16) == {10}
-    assert not blended(own, partner, 1 - lower_half, GRID).any()
+    assert not blended(own, partner, 1 - lower_half, ENCODER).any()
 
 
 def test_the_choice_depends_on_the_clip_alone():
-    clips = torch.cat([scene(0), clips_for(GRID, 2)])
-    assert torch.equal(moving_tokens(clips, GRID, 480), torch.cat([moving_tokens(c[None], GRID, 480) for c in clips]))
+    clips = torch.cat([scene(0), clips_for(MODEL, 2)])
+    assert torch.equal(
+        moving_tokens(clips, ENCODER, 480), torch.cat([moving_tokens(c[None], ENCODER, 480) for c in clips])
+    )
 
 
 @pytest.mark.parametrize("architecture", [CLASSIFIER, AUTOENCODER])
 def test_a_model_reads_only_the_tokens_that_it_keeps(architecture):
-    model, clips = make(replace(architecture, keep_tokens=0.25)), clips_for(architecture)
+    model, clips = make(architecture.but(keep_tokens=0.25)), clips_for(architecture)
     clips[:, :, 2:, 8:] = clips[:, :, :2, 8:]  # Only the top row of tokens moves.
     other = clips.clone()
     other[:, :, :, 8:] //= 2
@@ -104,4 +104,4 @@ def test_a_model_reads_only_the_tokens_that_it_keeps(architecture):
 
 def test_a_first_token_classifier_keeps_every_token():
     with pytest.raises(UserError, match="Set --keep_tokens 1"):
-        replace(CLASSIFIER, pooling="first", keep_tokens=0.6)
+        CLASSIFIER.but(pooling="first", keep_tokens=0.6)

@@ -54,10 +54,10 @@ def test_a_card_sets_memory_precision_and_rate(plan):
     assert (v100["precision"], a100["precision"]) == ("fp16", "bf16")
     assert 15 < v100["gpu_memory"] / 2**30 < 15.8
     assert 75 < a100["gpu_memory"] / 2**30 < 79.2
-    assert v100["days"] / a100["days"] == pytest.approx(312 / 125, rel=0.05)
+    assert v100["days_low"] / a100["days_low"] == pytest.approx(312 / 125, rel=0.05)
     changed = plan("--gpu", "V100", "--gpu_memory", "6GB", "--gpu_tflops", 10, "--efficiency", 0.5)
     assert (changed["gpu_memory"], changed["flops_per_second"], changed["precision"]) == (6e9, 5e12, "fp16")
-    assert changed["days_low"] == changed["days"] == changed["days_high"]
+    assert changed["days_low"] == changed["days_high"]
 
 
 def test_the_ends_of_the_range_are_the_published_runs(plan):
@@ -152,4 +152,4 @@ def test_the_8_bit_optimiser_costs_a_little_time_and_suits_a_file_that_says_adam
     path = tmp_path / "ds.json"
     path.write_text('{"optimizer": {"type": "AdamW"}, "bf16": {"enabled": true}}')
     plain, packed = (plan("--gpu", "3090", "--deepspeed_config", path, "--opt", opt) for opt in ("adamw", "adamw8bit"))
-    assert plain["days"] < packed["days"] < 1.01 * plain["days"]
+    assert plain["days_low"] < packed["days_low"] < 1.01 * plain["days_low"]

@@ -106,7 +106,7 @@ def test_the_printed_command_gives_the_same_plan(dsvideo):
     command = shlex.split(said.splitlines()[-1])
     assert command[:6] == ["deepspeed", "--num_gpus", "2", "--module", "dsvideo", "pretrain"] and "a b;$x" in command
     first, second = (json.loads(dsvideo(*words, *extra, "--json")[1]) for extra in ([], command[6:]))
-    assert all(first[key] == second[key] for key in ("gpu_bytes", "batch_size", "zero_stage", "days"))
+    assert all(first[key] == second[key] for key in ("gpu_bytes", "batch_size", "zero_stage", "days_low"))
 
 
 def test_a_timed_trial_replaces_the_assumed_rate(dsvideo, monkeypatch):
@@ -114,7 +114,7 @@ def test_a_timed_trial_replaces_the_assumed_rate(dsvideo, monkeypatch):
     assumed, timed = (
         json.loads(dsvideo("plan", "--recipe", "demo", "--json", *extra)[1]) for extra in ([], ["--trial"])
     )
-    assert 0 < timed["flops_per_second"] != assumed["flops_per_second"] and timed["days"] != assumed["days"]
+    assert 0 < timed["flops_per_second"] != assumed["flops_per_second"] and timed["days_low"] != assumed["days_low"]
 
 
 def test_the_plan_takes_the_shape_of_the_starting_weights_as_training_does(videos, tmp_path):

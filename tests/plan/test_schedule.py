@@ -1,4 +1,5 @@
 import json
+import math
 import random
 
 import pytest
@@ -47,20 +48,24 @@ def test_the_shortest_warm_ups(warmup):
 
 def test_multigrid():
     plain, schedule = (
-        PretrainWorkload.assumed(PretrainRecipe(epochs=e, multigrid=m), 0).schedule(20_480)
+        PretrainWorkload.of(PretrainRecipe(epochs=e, multigrid=m)).schedule(20_480)
         for e, m in ((150, False), (100, True))
     )
     updates = [schedule.update(step) for step in range(1, len(schedule) + 1)]
     assert [u.position for u in updates[1:]] == [u.position + u.videos for u in updates[:-1]]
     assert updates[-1].epochs_done == 150 and len(updates) < len(plain) / 3
-    assert [u.shape for u in updates[:3]] == [Shape(4, 112, 16, 8), Shape(4, 160, 8, 8), Shape(4, 160, 8, 8)]
+    assert [u.shape for u in updates[:3]] == [
+        Shape(4, (112, 112), 16, 8),
+        Shape(4, (160, 160), 8, 8),
+        Shape(4, (160, 160), 8, 8),
+    ]
     assert {(s.frames, s.rate) for s in schedule.shapes()} == {(4, 8), (8, 4), (8, 2), (16, 1)}
-    assert {u.shape for u in updates if u.position >= 0.875 * 150 * 20_480} == {Shape(16, 224)}
+    assert {u.shape for u in updates if u.position >= 0.875 * 150 * 20_480} == {Shape(16, (224, 224))}
     for update in updates:
         assert update.lr == pytest.approx(update.shape.rate * plain.update(update.position // 2048 + 1).lr)
-        assert 0.95 < update.shape.batches * update.shape.frames * update.shape.size**2 / (16 * 224**2) < 1.05
+        assert 0.95 < update.shape.batches * update.shape.frames * math.prod(update.shape.size) / (16 * 224**2) < 1.05
 
 
 def test_multigrid_keeps_whole_periods_of_dual_masking():
-    schedule = PretrainWorkload.assumed(PretrainRecipe(multigrid=True, decoder_mask_ratio=0.5), 0).schedule(240_000)
+    schedule = PretrainWorkload.of(PretrainRecipe(multigrid=True, decoder_mask_ratio=0.5)).schedule(240_000)
     assert {shape.frames for shape in schedule.shapes()} == {8, 16}

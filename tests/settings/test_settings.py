@@ -6,6 +6,7 @@ import yaml
 from dsvideo import UserError
 from dsvideo.settings.units import parse_bytes, parse_seconds
 from dsvideo.tasks import RECIPES, load_settings, shipped_recipes
+from dsvideo.train.resolve import resolve
 
 
 @pytest.fixture
@@ -56,20 +57,21 @@ def test_a_bad_recipe_is_refused_with_the_cause(read, text, message):
         read(text)
 
 
+def model_of(settings, start=None):
+    return resolve(settings, start, videos=1000, fitted={})[1].architecture
+
+
 def test_a_size_by_flag_replaces_the_files_widths():
-    assert load_settings("pretrain", "v2_large").recipe.architecture().decoder_depth == 4
-    assert (
-        load_settings("pretrain", "v2_large", model="vit_small_patch16_224").recipe.architecture().parameters
-        == 24_029_376
-    )
-    assert load_settings("pretrain", "demo", model="base").recipe.architecture().encoder_embed_dim == 768
+    assert model_of(load_settings("pretrain", "v2_large")).head.depth == 4
+    assert model_of(load_settings("pretrain", "v2_large", model="vit_small_patch16_224")).parameters == 24_029_376
+    assert model_of(load_settings("pretrain", "demo", model="base")).encoder.width == 768
 
 
 def test_published_recipes():
     def recipe(task, name):
         return load_settings(task, name).recipe
 
-    assert all(recipe(task, name).architecture() for task in RECIPES for name in shipped_recipes(task))
+    assert all(model_of(load_settings(task, name)) for task in RECIPES for name in shipped_recipes(task))
     assert recipe("pretrain", None) == recipe("pretrain", "k400_base")
     ucf, ssv2, giant = (recipe("pretrain", name) for name in ("ucf101_base", "ssv2_base", "v2_giant"))
     assert (ucf.global_batch, ucf.epochs, ucf.lr, ucf.mask_ratio, ssv2.sampling_rate) == (192, 3201, 3e-4, 0.75, 2)
@@ -96,9 +98,9 @@ def test_a_config_of_format_1_reads_as_yaml_itself_reads_it(run):
 
 def test_a_recipes_size_gives_way_when_a_flag_replaces_its_weights(read):
     text = "finetune: small.pth\nmodel: small\ninput_size: 160\nnum_frames: 8\n"
-    large = load_settings("pretrain", "k400_large").recipe.architecture()
+    large = model_of(load_settings("pretrain", "k400_large"))
     for flags in ({}, {"finetune": "small.pth"}):
-        kept = read(text, **flags).following(large).recipe.architecture()
-        assert (kept.encoder_embed_dim, kept.input_size, kept.num_frames) == (384, 160, 8)
-    assert read(text, finetune="large.pth").following(large).recipe.architecture() == large
+        kept = model_of(read(text, **flags), large)
+        assert (kept.encoder.width, kept.clip.input_size, kept.clip.num_frames) == (384, (160, 160), 8)
+    assert model_of(read(text, finetune="large.pth"), large) == large
     assert read(text, finetune="none").options.finetune is None

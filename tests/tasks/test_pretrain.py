@@ -6,6 +6,7 @@ import torch
 
 from benchmarks.harness import noise_batch, plan_for, task_of
 from dsvideo import UserError, pretrain
+from dsvideo.parts import Feed
 from dsvideo.tasks.pretrain import probe
 from dsvideo.tasks.pretrain.masks import random_mask
 from tests.train.runs import TINY, column, metrics
@@ -60,7 +61,7 @@ def test_the_motion_mask_trains_on_what_moves_and_validation_keeps_the_tube(vide
     task_of(plan).losses(lambda *inputs: seen.extend(inputs), batch)
     visible, scored = (set(numbers[0].tolist()) for numbers in seen[1:3])
     assert (len(visible), len(scored), len(visible | scored)) == (160, 320, 480)
-    assert plan.load().counts == (160, 320, 0)
+    assert plan.load().feed == Feed(1568, visible=160, scored=320, ranked=True)
     assert all(number % 196 < 98 for number in visible | scored)
 
     settings = TINY | {"data_path": videos / "train", "val_path": videos / "val", "val_steps": 1, "max_steps": 1}

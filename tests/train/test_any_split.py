@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 from timm.models import VisionTransformer
 
 import dsvideo
-from dsvideo.tasks import load_settings
+from benchmarks.harness import plan_for
 from examples.own_task import FocalTask
 from tests.ranks import on_ranks
 from tests.train.runs import TINY, assert_same_run, column
@@ -88,13 +88,13 @@ def write_labels(data, split):
 
 def write_image_model(folder):
     """An image ViT in timm's names, of the shape that the runs have."""
-    shape = load_settings("pretrain", TINY["recipe"], encoder_embed_dim=TINY["encoder_embed_dim"]).recipe.architecture()
+    shape = plan_for(TINY["recipe"], encoder_embed_dim=TINY["encoder_embed_dim"]).architecture
     model = VisionTransformer(
-        img_size=3 * shape.patch_size,
-        patch_size=shape.patch_size,
-        embed_dim=shape.encoder_embed_dim,
-        depth=shape.encoder_depth,
-        num_heads=shape.encoder_num_heads,
+        img_size=3 * shape.encoder.patch_size,
+        patch_size=shape.encoder.patch_size,
+        embed_dim=shape.encoder.width,
+        depth=shape.encoder.depth,
+        num_heads=shape.encoder.heads,
     )
     folder.mkdir()
     save_file(randomise(model).state_dict(), folder / "model.safetensors")

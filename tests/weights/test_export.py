@@ -5,7 +5,6 @@ import resource
 import runpy
 import shutil
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,8 +16,8 @@ from dsvideo.weights.load import load_model
 from tests.weights.tiny import AUTOENCODER, CLASSIFIER, clips_for, make, save
 
 ROOT = Path(__file__).parents[2]
-SHALLOW = replace(CLASSIFIER, encoder_depth=1)
-FROM_AN_IMAGE_MODEL = replace(SHALLOW, positions="separable", norm_before_pooling=True, pooling="attentive")
+SHALLOW = CLASSIFIER.but(encoder_depth=1)
+FROM_AN_IMAGE_MODEL = SHALLOW.but(positions="separable", norm_before_pooling=True, pooling="attentive")
 REGRESSION = {"problem_type": "regression", "target_mean": (40.0, -3.0, 0.0, 1.0), "target_std": (2.0, 0.1, 1.0, 3.0)}
 
 
@@ -40,10 +39,10 @@ def test_a_format_says_what_it_cannot_hold(export, tmp_path, format):
 
 
 def test_the_originals_format_answers_in_the_targets_own_units(export, tmp_path):
-    model, clips = make(replace(SHALLOW, **REGRESSION)), clips_for(SHALLOW)
+    model, clips = make(SHALLOW.but(**REGRESSION)), clips_for(SHALLOW)
     assert export(model, "videomae")[0] == 0
     back = load_model(tmp_path / "out")
-    assert back.architecture.problem_type == "regression"
+    assert back.architecture.head.problem_type == "regression"
     torch.testing.assert_close(back(clips, standardised=True), model(clips))
 
 
@@ -83,7 +82,7 @@ def session_of(path):
 
 @pytest.mark.parametrize(
     "architecture",
-    [replace(FROM_AN_IMAGE_MODEL, **REGRESSION, fps=10.0, keep_tokens=0.6), replace(AUTOENCODER, encoder_depth=1)],
+    [FROM_AN_IMAGE_MODEL.but(**REGRESSION, fps=10.0, keep_tokens=0.6), AUTOENCODER.but(encoder_depth=1)],
 )
 def test_onnx_gives_our_outputs_at_any_batch_size(export, tmp_path, architecture):
     pytest.importorskip("onnxscript")
@@ -99,7 +98,7 @@ def test_onnx_gives_our_outputs_at_any_batch_size(export, tmp_path, architecture
         expected = [model(clips), model.features(clips)] if architecture.classes else [model.features(clips)]
         torch.testing.assert_close(outputs, expected, rtol=1e-4, atol=1e-4)
     metadata = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
-    assert (metadata["classes"], metadata["fps"]) == (list(architecture.classes), architecture.fps)
+    assert (metadata["classes"], metadata["fps"]) == (list(architecture.classes), architecture.clip.fps)
     assert str(ROOT).encode() not in (tmp_path / "out/model.onnx").read_bytes()
     assert [(opset.domain, opset.version) for opset in onnx.load(tmp_path / "out/model.onnx").opset_import] == [
         ("", 18)

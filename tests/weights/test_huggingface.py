@@ -1,7 +1,6 @@
 """Against `transformers` itself, in both directions."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,13 +9,13 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from dsvideo.cli import main
-from dsvideo.data.sampling.clips import ClipSpec, view_clips
+from dsvideo.data.sampling.clips import view_clips
 from dsvideo.data.tools.synthetic import write_motion_videos
 from dsvideo.data.video import Video
 from dsvideo.errors import UserError
 from dsvideo.tasks.pretrain.masks import tube_mask
 from dsvideo.weights.load import load_model, open_weights
-from tests.weights.tiny import AUTOENCODER, CLASSIFIER, assert_same, clips_for, make, randomise, save
+from tests.weights.tiny import AUTOENCODER, CLASSIFIER, SPEC, assert_same, clips_for, make, randomise, save
 
 
 def theirs(kind, **changes):
@@ -93,7 +92,7 @@ def test_a_bare_encoder_gives_features_but_is_not_exported(tmp_path, capsys):
 def test_what_we_cannot_compute_is_not_taken_for_what_we_can(tmp_path):
     theirs("ForPreTraining", decoder_intermediate_size=20).save_pretrained(tmp_path)
     with pytest.warns(UserWarning, match="Its decoder cannot be used: it has another MLP ratio"):
-        assert not load_model(str(tmp_path)).architecture.decoder_depth
+        assert load_model(str(tmp_path)).architecture.head.kind == "none"
     theirs("Model", hidden_act="relu").save_pretrained(tmp_path)
     with pytest.raises(UserError, match='hidden_act "relu"'):
         open_weights(str(tmp_path))
@@ -102,12 +101,12 @@ def test_what_we_cannot_compute_is_not_taken_for_what_we_can(tmp_path):
 def test_the_converted_small_models_head_count_can_be_corrected(tmp_path):
     theirs("Model", hidden_size=384, num_attention_heads=16, num_hidden_layers=1).save_pretrained(tmp_path)
     weights = open_weights(str(tmp_path))
-    assert weights.architecture.encoder_num_heads == 16
+    assert weights.architecture.encoder.heads == 16
     assert "--encoder_num_heads 6" in weights.notes[0]
-    assert load_model(str(tmp_path), encoder_num_heads=6).architecture.encoder_num_heads == 6
+    assert load_model(str(tmp_path), encoder_num_heads=6).architecture.encoder.heads == 6
 
 
-@pytest.mark.parametrize("architecture", [AUTOENCODER, replace(CLASSIFIER, sampling="segments")])
+@pytest.mark.parametrize("architecture", [AUTOENCODER, CLASSIFIER.but(sampling="segments")])
 def test_they_load_our_export(tmp_path, architecture):
     ours = make(architecture)
     assert export(save(tmp_path / "w.safetensors", ours), tmp_path / "hf") == 0
@@ -128,7 +127,7 @@ def test_their_pipeline_gets_our_labels_and_preprocessing(tmp_path):
     write_motion_videos(tmp_path, 1, size=32, frames=4)
     video = str(tmp_path / "down/0000.mp4")
     pipeline = transformers.pipeline("video-classification", str(tmp_path / "hf"), device="cpu")
-    clips = torch.from_numpy(view_clips(Video(video), ClipSpec(4, 1, 32)))
+    clips = torch.from_numpy(view_clips(Video(video), SPEC.but(sampling_rate=1)))
     expected = dict(zip(CLASSIFIER.classes, ours(clips).softmax(1)[0].tolist(), strict=True))
     from_frames = pipeline(clips[0].permute(1, 2, 3, 0).numpy())
     pipeline.video_processor = None  # it needs torchcodec to read a file; the image processor uses PyAV
@@ -195,19 +194,19 @@ def test_their_processors_normalisation_is_followed(tmp_path, file, processor, m
     ],
 )
 def test_each_problem_type_gives_the_same_outputs_there_and_back(tmp_path, fields):
-    ours, clips = make(replace(CLASSIFIER, **fields)), clips_for(CLASSIFIER)
+    ours, clips = make(CLASSIFIER.but(**fields)), clips_for(CLASSIFIER)
     assert export(save(tmp_path / "w.safetensors", ours), tmp_path / "hf") == 0
     model = transformers.AutoModelForVideoClassification.from_pretrained(tmp_path / "hf")
     assert model.config.problem_type == fields["problem_type"]
     assert_agree(ours, model)
     back = load_model(str(tmp_path / "hf"))
-    assert back.architecture == replace(ours.architecture, target_mean=(), target_std=())
+    assert back.architecture == ours.architecture.but(target_mean=(), target_std=())
     assert_close(back(clips), ours(clips))
 
 
 def test_one_output_without_a_problem_type_is_a_regression(tmp_path):
     theirs("ForVideoClassification", id2label={0: "score"}).save_pretrained(tmp_path)
-    assert open_weights(str(tmp_path)).architecture.problem_type == "regression"
+    assert open_weights(str(tmp_path)).architecture.head.problem_type == "regression"
 
 
 @pytest.mark.parametrize(
@@ -215,18 +214,18 @@ def test_one_output_without_a_problem_type_is_a_regression(tmp_path):
     [
         ("config.json", '{"a":' + "[" * 100_000 + "]" * 100_000 + "}", "nested too deeply"),
         ("config.json", '{"num_frames":' + "9" * 5000 + "}", "Cannot read"),
-        ("config.json", "[]", "the content is wrong"),
-        ("config.json", {"num_frames": 10**12}, "num_frames must be from 1 to 4,096"),
+        ("config.json", "[]", "the content: Input should"),
+        ("config.json", {"num_frames": 10**12}, "num_frames: .* 65536"),
         ("config.json", {"num_frames": 4096, "image_size": 8192}, "more than 1,048,576 tokens"),
-        ("config.json", {"num_attention_heads": -3}, "encoder_num_heads must be from 1"),
-        ("config.json", {"image_size": [32, 48]}, "square"),
-        ("config.json", {"id2label": [1, 2]}, "id2label is wrong"),
-        ("config.json", {"layer_norm_eps": float("nan")}, "layer_norm_eps is wrong"),
-        ("config.json", {"problem_type": "ranking"}, "problem_type is wrong"),
-        ("config.json", {"dsvideo": {"sampling": ["dense"]}}, "sampling is wrong"),
-        ("config.json", {"dsvideo": {"sampling_rate": "-4"}}, "sampling_rate must be from 1"),
-        ("config.json", {"dsvideo": {"format_version": 3}}, "newer dsvideo"),
-        ("preprocessor_config.json", '{"image_std": [0, 1, 1]}', "image_std is wrong"),
+        ("config.json", {"num_attention_heads": -3}, "encoder_num_heads: .* 1"),
+        ("config.json", {"image_size": [32, 0]}, "_size"),
+        ("config.json", {"id2label": [1, 2]}, "id2label: Input should"),
+        ("config.json", {"layer_norm_eps": float("nan")}, "layer_norm_eps: Input should"),
+        ("config.json", {"problem_type": "ranking"}, "problem_type: Input should"),
+        ("config.json", {"dsvideo": {"sampling": ["dense"]}}, "sampling: Input should"),
+        ("config.json", {"dsvideo": {"sampling_rate": "-4"}}, "sampling_rate: .* 1"),
+        ("config.json", {"dsvideo": {"format_version": 4}}, "newer dsvideo"),
+        ("preprocessor_config.json", '{"image_std": [0, 1, 1]}', "image_std"),
     ],
     ids=lambda value: str(value)[:30],
 )

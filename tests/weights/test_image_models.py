@@ -11,12 +11,11 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
 
 from dsvideo.errors import UserError
-from dsvideo.models import build_model
 from dsvideo.models.layers.tokens import MEAN, STD
+from dsvideo.parts import LabelHead
 from dsvideo.tasks import load_settings
 from dsvideo.train.start import open_named_weights
 from dsvideo.weights.files.hub import HubError
-from dsvideo.weights.fit.matching import DECODER_FIELDS
 from dsvideo.weights.load import fill, fit, load_model, match, open_weights
 from tests.weights.tiny import randomise, save, shapes_of
 
@@ -74,9 +73,9 @@ def timm_patch_features(model, pixels):
 def assert_every_step_agrees(source, image, frames, expected, **stated):
     """Returns our model, without its decoder."""
     stated.update(num_frames=frames, input_size=image.shape[-1])
-    ours = fill(*fit(open_weights(source, stated), **stated, **dict.fromkeys(DECODER_FIELDS, 0)))
+    ours = fill(*fit(open_weights(source, stated), for_features=True, **stated))
     steps = ours.norm(ours.encode(still(image, frames))).view(-1, *expected.shape[1:])
-    assert len(steps) == frames // ours.architecture.tubelet_size
+    assert len(steps) == frames // ours.architecture.encoder.tubelet_size
     assert (steps - expected).abs().max() < 1e-4 * expected.abs().max()
     return ours
 
@@ -123,7 +122,7 @@ def test_only_an_embedding_that_is_trained_starts_on_one_frame(tmp_path, task, s
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({"image_mean": MEAN, "image_std": STD}))
     weights = open_named_weights(load_settings(task, finetune=str(tmp_path), **settings))
     expected = torch.stack([share * image_weight for share in shares], dim=2)
-    assert torch.equal(weights.tensors["patch_embed.proj.weight"].read(), expected)
+    assert torch.equal(weights.stored.tensors["patch_embed.proj.weight"].read(), expected)
 
 
 @pytest.mark.parametrize("norm_pix_loss", [True, False])
@@ -199,10 +198,10 @@ def test_a_classifier_starts_from_the_image_models_features_and_is_stored_whole(
     saved(tmp_path, "Dinov2Model")
     weights, clips = open_weights(tmp_path), still(picture(24), 4)
     fields = {"num_frames": 4, "input_size": 24}
-    target = replace(weights.architecture, classes=("a", "b"), pooling="attentive", **fields)
+    target = replace(weights.architecture.but(**fields), head=LabelHead(classes=("a", "b"), pooling="attentive"))
     matched = match(weights, target, shapes_of(target))
     assert "Dropped: cls_token, input_mask_token. Newly made: head, pool." in matched.summary
-    model = fill(build_model(target), matched)
+    model = fill(target.build(), matched)
     with pytest.warns(UserWarning, match="no class token"):
         torch.testing.assert_close(model.features(clips), load_model(tmp_path, **fields).features(clips))
     assert torch.equal(load_model(save(tmp_path / "run/model.safetensors", model))(clips), model(clips))
@@ -230,11 +229,11 @@ def test_the_published_models(name, mean, std):
     except HubError:
         skip_unless_the_hubs_own_client_gets(name)
         raise
-    assert weights.architecture.input_size == 224
+    assert weights.architecture.clip.input_size == (224, 224)
     image, folder = picture(224), weights.path.parent
     expected = patch_features(transformers.AutoModel.from_pretrained(folder), normalised(image, mean, std))
     ours = assert_every_step_agrees(folder, image, 2, expected)
 
-    small = still(picture(4 * ours.architecture.patch_size), 2)  # A CPU is slow in fp16.
+    small = still(picture(4 * ours.architecture.encoder.patch_size), 2)  # A CPU is slow in fp16.
     exact = ours.features(small)
     assert (ours.half().features(small) - exact).abs().max() < 0.02 * exact.abs().max()

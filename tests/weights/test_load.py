@@ -1,13 +1,12 @@
 import os
 import shutil
-from dataclasses import replace
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from dsvideo.errors import UserError
-from dsvideo.parts import Architecture
+from dsvideo.parts import Architecture, PixelDecoder
 from dsvideo.settings.models import SIZES
 from dsvideo.weights.files.stored import Lazy, Stored, bare
 from dsvideo.weights.fit.shapes import infer_architecture
@@ -53,7 +52,7 @@ def test_the_reference_autoencoder_gives_the_original_prediction(shared):
 
 @pytest.mark.parametrize("size", SIZES)
 def test_published_sizes_are_known_by_their_shapes(size):
-    architecture = Architecture(**SIZES[size])
+    architecture = Architecture.of(SIZES[size], PixelDecoder)
     tensors = {bare(name): Lazy(tuple(shape), None) for name, shape in shapes_of(architecture).items()}
     assert infer_architecture("w", Stored(tensors), {}) == architecture
     for_another_width = {"decoder_embed_dim": 64, "decoder_num_heads": 1}
@@ -88,18 +87,18 @@ def test_classifier_to_autoencoder(tmp_path):
 
 @pytest.mark.parametrize("change", [{"decoder_depth": 1}, {"decoder_embed_dim": 8}, {"decoder_num_heads": 4}])
 def test_another_decoder_is_made_whole(tmp_path, change):
-    target = replace(AUTOENCODER, **change)
+    target = AUTOENCODER.but(**change)
     _, result, made = matched(tmp_path, AUTOENCODER, target)
     assert made == {name for name in shapes_of(target) if not name.startswith("encoder.")}
-    assert "Its decoder is 16 x 2 with 2 heads" in result.summary
+    assert f"Its decoder 16 x 2 is not this one, as it has {next(iter(change))}" in result.summary
 
 
 def test_the_head_follows_the_class_names(tmp_path):
-    state, result, made = matched(tmp_path, CLASSIFIER, replace(CLASSIFIER, classes=CLASSIFIER.classes[::-1]))
+    state, result, made = matched(tmp_path, CLASSIFIER, CLASSIFIER.but(classes=CLASSIFIER.classes[::-1]))
     assert not made
     assert torch.equal(result.get("head.weight"), state["head.weight"].flip(0))
     assert torch.equal(result.get("head.bias"), state["head.bias"].flip(0))
-    *_, made = matched(tmp_path, CLASSIFIER, replace(CLASSIFIER, classes=tuple("abcd")))
+    *_, made = matched(tmp_path, CLASSIFIER, CLASSIFIER.but(classes=tuple("abcd")))
     assert made == {"head.weight", "head.bias"}
 
 
@@ -107,7 +106,7 @@ def test_a_head_without_names_is_kept_for_as_many_classes(tmp_path):
     save_file(make(CLASSIFIER).state_dict(), tmp_path / "plain.safetensors")
     weights = open_weights(str(tmp_path), HEADS)
     for classes, kept in (("abcd", True), ("abc", False)):
-        target = replace(CLASSIFIER, classes=tuple(classes))
+        target = CLASSIFIER.but(classes=tuple(classes))
         assert (match(weights, target, shapes_of(target)).get("head.bias") is not None) == kept
 
 
@@ -120,7 +119,7 @@ def test_a_classifier_without_its_head_gives_the_same_features(tmp_path):
 
 
 def test_another_clip_shape_gets_the_table_of_its_own_grid(tmp_path):
-    larger = replace(CLASSIFIER, num_frames=8, input_size=48)
+    larger = CLASSIFIER.but(num_frames=8, input_size=48)
     loaded = load_model(save(tmp_path / "w.safetensors", make(CLASSIFIER)), num_frames=8, input_size=48)
     assert torch.equal(loaded(clips_for(larger)), make(larger)(clips_for(larger)))
 
@@ -137,8 +136,8 @@ def test_another_clip_shape_gets_the_table_of_its_own_grid(tmp_path):
     ],
 )
 def test_another_encoder_is_an_error_with_the_flag(tmp_path, name, value):
-    with pytest.raises(UserError, match=f"--{name} {getattr(AUTOENCODER, name)}"):
-        matched(tmp_path, AUTOENCODER, replace(CLASSIFIER, **{name: value}))
+    with pytest.raises(UserError, match=f"--{name} {AUTOENCODER.settings[name]}"):
+        matched(tmp_path, AUTOENCODER, CLASSIFIER.but(**{name: value}))
 
 
 @pytest.mark.parametrize(
@@ -217,14 +216,14 @@ def test_a_folder_whose_name_is_not_utf8(tmp_path):
     [({"pooling": "attentive"}, True), ({"pooling": "first"}, False), ({"problem_type": "regression"}, False)],
 )
 def test_a_head_is_kept_only_where_it_means_the_same(tmp_path, change, is_kept):
-    _, result, made = matched(tmp_path, CLASSIFIER, replace(CLASSIFIER, **change))
+    _, result, made = matched(tmp_path, CLASSIFIER, CLASSIFIER.but(**change))
     assert ("head.weight" not in made) == is_kept
     assert ("Its head was trained" not in result.summary) == is_kept
 
 
 def test_a_regression_head_gives_the_same_answers_under_another_standardisation(tmp_path):
-    trained = replace(CLASSIFIER, problem_type="regression", classes=("a", "b"), target_mean=(9, 1), target_std=(3, 2))
-    target = replace(trained, classes=("b", "a"), target_mean=(0.5, 12), target_std=(1, 5))
+    trained = CLASSIFIER.but(problem_type="regression", classes=("a", "b"), target_mean=(9, 1), target_std=(3, 2))
+    target = trained.but(classes=("b", "a"), target_mean=(0.5, 12), target_std=(1, 5))
     model, clips = fill(make(target, seed=1), matched(tmp_path, trained, target)[1]), clips_for(trained)
     torch.testing.assert_close(model(clips).flip(1), make(trained)(clips))
 
@@ -240,12 +239,12 @@ class CosineHead(torch.nn.Linear):
     ("name", "new_head"),
     [
         ("CosineHead", lambda: CosineHead(24, 4)),
-        ("", lambda: torch.nn.Sequential(torch.nn.Linear(24, 8), torch.nn.Linear(8, 4))),
-        ("", lambda: torch.nn.Linear(24, 3)),
+        ("Sequential", lambda: torch.nn.Sequential(torch.nn.Linear(24, 8), torch.nn.Linear(8, 4))),
+        ("Linear", lambda: torch.nn.Linear(24, 3)),
     ],
 )
 def test_a_users_own_head_is_never_taken_for_the_linear_one(tmp_path, name, new_head):
-    model, clips = make(replace(CLASSIFIER, custom_head=name)), clips_for(CLASSIFIER)
+    model, clips = make(CLASSIFIER.but(custom_head=name)), clips_for(CLASSIFIER)
     model.head = new_head()
     path = save(tmp_path / "w.safetensors", model)
     with pytest.warns(UserWarning, match="Its head is a module of your own"):

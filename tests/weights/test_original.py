@@ -1,5 +1,4 @@
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +28,7 @@ def test_the_trainers_flags_say_how_clips_are_taken(tmp_path, zipped):
     args = Namespace(num_frames=4, input_size=32, sampling_rate=2, data_set="SSV2")
     content = {"model": make(CLASSIFIER).state_dict(), "args": args}
     torch.save(content, tmp_path / "w.pth", _use_new_zipfile_serialization=zipped)
-    expected = replace(CLASSIFIER, sampling="segments", classes=tuple("0123"))
+    expected = CLASSIFIER.but(sampling="segments", classes=tuple("0123"))
     assert open_weights(str(tmp_path / "w.pth"), HEADS).architecture == expected
 
 

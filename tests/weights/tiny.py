@@ -1,16 +1,17 @@
 """Small models in which no parameter is zero or one, so that a lost or swapped one shows."""
 
-from dataclasses import replace
-
 import torch
 
-from dsvideo.models import build_model
-from dsvideo.parts import Architecture
+from dsvideo.data.sampling.clips import ClipSpec
+from dsvideo.parts import Architecture, LabelHead, PixelDecoder
 from dsvideo.weights.files.native import describe, write_tensors
 
-ENCODER = Architecture(24, 2, 3, num_frames=4, input_size=32, patch_size=8, sampling_rate=2)
-AUTOENCODER = replace(ENCODER, decoder_embed_dim=16, decoder_depth=2, decoder_num_heads=2)
-CLASSIFIER = replace(ENCODER, classes=("down", "left", "right", "up"))
+SPEC = ClipSpec(num_frames=4, sampling_rate=2, input_size=32)
+_SHAPE = SPEC.settings | {"encoder_embed_dim": 24, "encoder_depth": 2, "encoder_num_heads": 3, "patch_size": 8}
+AUTOENCODER = Architecture.of(
+    _SHAPE | {"decoder_embed_dim": 16, "decoder_depth": 2, "decoder_num_heads": 2}, PixelDecoder
+)
+CLASSIFIER = Architecture.of(_SHAPE | {"classes": ("down", "left", "right", "up")}, LabelHead)
 
 
 @torch.no_grad()
@@ -22,7 +23,7 @@ def randomise(model, seed=0):
 
 
 def make(architecture, seed=0):
-    return randomise(build_model(architecture), seed)
+    return randomise(architecture.build(), seed)
 
 
 def save(path, model):
@@ -34,11 +35,11 @@ def save(path, model):
 
 def shapes_of(architecture):
     with torch.device("meta"):
-        return {name: value.shape for name, value in build_model(architecture).named_parameters()}
+        return {name: value.shape for name, value in architecture.build().named_parameters()}
 
 
 def clips_for(architecture, count=3):
-    shape = (count, 3, architecture.num_frames, architecture.input_size, architecture.input_size)
+    shape = (count, 3, architecture.clip.num_frames, *architecture.clip.input_size)
     return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(1))
 
 

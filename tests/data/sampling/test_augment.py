@@ -7,8 +7,10 @@ from PIL import Image
 
 from dsvideo.data.sampling.augment import MEAN, STD, Box, Resize, erase, multiscale_box, rand_augment, resized_crop_box
 from dsvideo.errors import UserError
+from dsvideo.settings.values import Size
 
 rng = np.random.default_rng
+SQUARE = Size(224, 224)
 AA = "rand-m7-n4-mstd0.5-inc1"
 
 
@@ -30,7 +32,7 @@ def test_resize_takes_any_shape(shape, size):
 
 def test_multiscale_boxes_are_the_published_ones_equally_often():
     generator = rng(0)
-    boxes = [multiscale_box(340, 256, 224, generator) for _ in range(13_000)]
+    boxes = [multiscale_box(340, 256, SQUARE, generator) for _ in range(13_000)]
     sides = [256, 224, 192, 168]
     shapes = Counter((box.width, box.height) for box in boxes)
     assert set(shapes) == {(sides[i], sides[j]) for i in range(4) for j in range(4) if abs(i - j) <= 1}
@@ -43,12 +45,12 @@ def test_multiscale_boxes_are_the_published_ones_equally_often():
 
 def test_resized_crops_cover_the_published_range():
     generator = rng(0)
-    left, top, width, height = np.array([resized_crop_box(300, 300, 0.08, generator) for _ in range(2000)]).T
+    left, top, width, height = np.array([resized_crop_box(300, 300, 0.08, SQUARE, generator) for _ in range(2000)]).T
     area, aspect = width * height / 300**2, width / height
     assert (area.min(), area.max()) == pytest.approx((0.08, 1), rel=0.05)
     assert (aspect.min(), aspect.max()) == pytest.approx((0.75, 1.333), abs=0.02)
     assert (left.min(), top.min(), (left + width).max(), (top + height).max()) == (0, 0, 300, 300)
-    assert resized_crop_box(1000, 30, 0.9, generator) == Box(480, 0, 40, 30)
+    assert resized_crop_box(1000, 30, 0.9, SQUARE, generator) == Box(480, 0, 40, 30)
 
 
 def test_erasing_fills_one_box_with_fresh_normal_noise():

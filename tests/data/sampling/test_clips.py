@@ -6,11 +6,10 @@ import pytest
 
 from dsvideo.data.sampling.clips import ClipSpec, finetune_clips, pretrain_clips, timed_windows, view_clips
 from dsvideo.data.video import Video
-from dsvideo.parts import Architecture
 from tests.data.decode.films import write
 
 DENSE = ClipSpec(num_frames=4, sampling_rate=3, input_size=16)
-SEGMENTS = replace(DENSE, sampling="segments")
+SEGMENTS = DENSE.but(sampling="segments")
 
 
 def ramp(path, frames, width=64, height=32):
@@ -60,14 +59,14 @@ def test_segment_sampling_draws_from_all_of_each_part(video):
 
 
 def test_flips_and_erasing_happen_at_their_rates(video):
-    for spec, flipped, erased in [(DENSE, 0, 0), (replace(DENSE, hflip=True, reprob=0.25), 0.5, 0.25)]:
+    for spec, flipped, erased in [(DENSE, 0, 0), (DENSE.but(hflip=True, reprob=0.25), 0.5, 0.25)]:
         clips = finetune_clips(video, spec, (0,), 300)
         assert (clips[:, 1, 0, :, 0].sum(1) > clips[:, 1, 0, :, -1].sum(1)).mean() == pytest.approx(flipped, rel=0.2)
         assert (np.ptp(clips[:, 1], axis=1) > 1).any(axis=(1, 2)).mean() == pytest.approx(erased, rel=0.25)
 
 
 def test_rand_augment_follows_the_seed_alone(video):
-    spec = replace(DENSE, aa="rand-m7-n4-mstd0.5-inc1")
+    spec = DENSE.but(aa="rand-m7-n4-mstd0.5-inc1")
     first = finetune_clips(video, spec, (3,), 4)
     random.random(), np.random.random()
     assert np.array_equal(finetune_clips(video, spec, (3,), 4), first)
@@ -78,7 +77,7 @@ def test_one_view_is_the_centre(video):
     clips = view_clips(video, DENSE)
     assert (times(clips), centres(clips)) == ([[15, 18, 21, 24]], [[32, 16]])
     assert times(view_clips(video, SEGMENTS)) == [[5, 15, 25, 35]]
-    zoomed = view_clips(video, replace(DENSE, short_side_size=32))
+    zoomed = view_clips(video, DENSE.but(short_side_size=32))
     assert zoomed[0, 1, 0, 0].tolist() == [4 * x for x in range(24, 40)]
 
 
@@ -102,7 +101,7 @@ def test_windows_tile_the_video(video):
 
 
 def test_windows_of_segments_last_as_long_as_the_training_videos(video):
-    spec = replace(DENSE, sampling="segments", window_seconds=0.32)
+    spec = DENSE.but(sampling="segments", window_seconds=0.32)
     clips, places, total = timed_windows(replace(video, start_time=0.4, end_time=1.4), spec, 0, 9)
     assert times(clips) == [[11, 13, 15, 17], [19, 21, 23, 25], [27, 29, 31, 33]]
     assert (places[0], places[-1], total) == ((10, 0.4, 0.72), (26, 1.04, 1.36), 3)
@@ -119,19 +118,12 @@ def test_the_last_window_can_reach_the_end(video, frames, starts):
 def test_a_files_own_rate_changes_nothing_and_another_keeps_the_time(video, clips):
     part = replace(video, start_time=0.13, end_time=1.37)
     for seed in range(4):
-        assert np.array_equal(clips(part, replace(DENSE, fps=25), (seed,)), clips(part, DENSE, (seed,)))
-        assert np.diff(times(clips(video, replace(DENSE, fps=12.5), (seed,)))).tolist() == [[6, 6, 6]]
+        assert np.array_equal(clips(part, DENSE.but(fps=25), (seed,)), clips(part, DENSE, (seed,)))
+        assert np.diff(times(clips(video, DENSE.but(fps=12.5), (seed,)))).tolist() == [[6, 6, 6]]
 
 
 def test_views_and_windows_follow_the_rate(video):
-    fast = replace(DENSE, fps=75)
+    fast = DENSE.but(fps=75)
     assert np.diff(times(view_clips(video, fast))).tolist() == [[1, 1, 1]]
     clips, places, total = timed_windows(video, fast, 1, 1)
     assert (times(clips), places, total) == ([[4, 5, 6, 7]], [(4, 0.16, 0.32)], 10)
-
-
-def test_a_spec_takes_every_field_that_it_shares_with_an_architecture():
-    shape = {"num_frames": 8, "input_size": 32, "sampling": "segments", "sampling_rate": 2, "fps": 15.0}
-    shape["window_seconds"] = 2.5
-    assert set(shape) == set(ClipSpec.__dataclass_fields__) & set(Architecture.__dataclass_fields__)
-    assert ClipSpec.of(Architecture(8, 1, 1, **shape), hflip=True) == ClipSpec(**shape, hflip=True)

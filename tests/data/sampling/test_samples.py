@@ -5,16 +5,18 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from benchmarks.harness import CPU, plan_for
+from benchmarks.harness import CPU, plan_for, task_of
 from dsvideo.data.decode.pool import Pool
 from dsvideo.data.sampling.loader import Loader
 from dsvideo.data.sampling.sampler import BalancedSampler, HeldOutOrder, Sampler
 from dsvideo.data.sampling.samples import Slice
 from dsvideo.data.sources.read import read_index
 from dsvideo.settings.fields import Options
-from dsvideo.tasks import make_task
+from dsvideo.settings.values import Size
 from dsvideo.tasks.finetune.samples import mix_weights
 from dsvideo.tasks.pretrain.masks import tube_mask
+
+SIZE = Size(32, 32)
 
 
 def test_an_epoch_draws_no_video_twice_and_the_next_draws_others():
@@ -64,10 +66,10 @@ def test_the_published_masks():
 
 def test_mixup_and_cutmix_have_even_odds():
     rng = np.random.default_rng(0)
-    drawn = [mix_weights(rng, 0.8, 1.0, 32) for _ in range(1000)]
+    drawn = [mix_weights(rng, 0.8, 1.0, SIZE) for _ in range(1000)]
     even = [weights[0, 0] for weights in drawn if 0 < weights[0, 0] < 1]
     assert 450 < len(even) < 550 and np.var(even) == pytest.approx(1 / (4 * 2.6), rel=0.15)  # of Beta(0.8, 0.8)
-    assert all(set(np.unique(mix_weights(rng, 0, 1.0, 32))) <= {0, 1} for _ in range(20))
+    assert all(set(np.unique(mix_weights(rng, 0, 1.0, SIZE))) <= {0, 1} for _ in range(20))
 
 
 class CountingPool(Pool):
@@ -81,8 +83,8 @@ class CountingPool(Pool):
 def load(videos, task, size, **flags):
     """One global batch of four videos, from micro-batches of `size`, and the decodes that it took."""
     plan = plan_for("demo", task, global_batch=4, batch_size=size, **flags)
-    samples = make_task(plan.recipe, plan.architecture).samples(read_index([str(videos / "train")]), Options())
-    slices = [Slice(0, 4, places, 8, 32) for places in plan.split().micro_batches(0)]
+    samples = task_of(plan).samples(read_index([str(videos / "train")]), Options())
+    slices = [Slice(0, 4, places, 8, SIZE) for places in plan.split().micro_batches(0)]
     with CountingPool(0) as pool, Loader(samples, slices, pool, 2, CPU) as loader:
         parts = [loader.next().tensors for _ in slices]
     return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}, pool.jobs, plan
@@ -104,9 +106,7 @@ def test_a_micro_batch_of_one_is_mixed_with_its_partner(videos):
     assert batch["paths"][:, 0].eq(1).all() and set(batch["paths"][:, -1].unique().tolist()) == {0, 2}
 
     seen, logits = [], torch.randn(4, 4, generator=torch.Generator().manual_seed(0))
-    losses = make_task(plan.recipe, plan.architecture).losses(
-        lambda clips, *_, **__: seen.append(clips) or logits, batch
-    )
+    losses = task_of(plan).losses(lambda clips, *_, **__: seen.append(clips) or logits, batch)
     mix, share = batch["mix"][:, None, None], batch["mix"].mean(dim=(1, 2))[:, None]
     torch.testing.assert_close(seen[0], (1 - mix) * batch["clips"] + mix * batch["partners"])
     smooth = 0.9 * F.one_hot(batch["labels"], 4) + 0.1 / 4
