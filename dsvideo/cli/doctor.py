@@ -5,48 +5,36 @@ import os
 import sys
 import textwrap
 import time
-from argparse import ArgumentTypeError
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
-from typing import TextIO
+from typing import Annotated, TextIO
+
+from pydantic import Field
 
 from dsvideo.cli.flags import Parser
 from dsvideo.doctor.examine import examine
 from dsvideo.doctor.findings import Report
-from dsvideo.settings.units import parse_seconds
+from dsvideo.settings.values import Seconds, Section, setting
 
-_LONGEST_TIMEOUT = 86400
+
+class DoctorOptions(Section):
+    startup_timeout: Annotated[Seconds, Field(le=86400)] = setting(60.0, "seconds to wait for the ranks to connect")
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("doctor", __doc__)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument(
-        "--startup_timeout", type=_seconds, default=60.0, help="give up if the ranks have not connected by then (60s)"
-    )
-    args = parser.parse(argv)
+    options, flags = Parser("doctor", __doc__, json=True).read(DoctorOptions, argv)
 
     with _stdout_to_ourselves() as out:
 
         def show(report: Report) -> None:
             if report.speaks:
-                print(_as_json(report) if args.json else _as_text(report), file=out, flush=True)
+                print(_as_json(report) if flags["json"] else _as_text(report), file=out, flush=True)
 
-        report = examine(args.startup_timeout, show)
+        report = examine(options.startup_timeout, show)
     if not report.ok and not report.speaks:
         time.sleep(3)  # Launchers kill every rank when one fails, so let the one that reports go first.
     return 0 if report.ok else 1
-
-
-def _seconds(text: str) -> float:
-    try:
-        seconds = parse_seconds(text)
-    except ValueError as error:
-        raise ArgumentTypeError(str(error)) from None
-    if not 0 < seconds <= _LONGEST_TIMEOUT:
-        raise ArgumentTypeError("it must be more than 0, and at most 1d")
-    return seconds
 
 
 @contextmanager

@@ -14,20 +14,15 @@ if TYPE_CHECKING:
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("evaluate", __doc__)
-    parser.add_settings(EvaluateOptions.model_fields)
+    parser = Parser("evaluate", __doc__, json=True)
     parser.add_argument("--deepspeed_config", help="ignored: evaluation needs no engine")
-    parser.add_argument("--json", action="store_true", dest="as_json", help="print one JSON object")
     with once_per_host():
-        flags = vars(parser.parse(argv))
+        _, flags = parser.read(EvaluateOptions, argv)
     del flags["deepspeed_config"]
-    return run(**flags)
+    return run(flags.pop("json"), **flags)
 
 
 def run(as_json: bool = False, **flags: Any) -> int:
-    with once_per_host():
-        EvaluateOptions.checked(flags)  # A bad value is refused before torch is loaded.
-
     from dsvideo.infer.evaluate import evaluate
 
     evaluation = evaluate(**flags)

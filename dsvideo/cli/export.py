@@ -7,9 +7,7 @@ from dsvideo.infer.options import ExportOptions
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("export", __doc__)
-    parser.add_settings(ExportOptions.model_fields)
-    options = ExportOptions.checked(vars(parser.parse(argv)))
+    options, _ = Parser("export", __doc__).read(ExportOptions, argv)
 
     from dsvideo.weights.export import export
 

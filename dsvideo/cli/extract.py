@@ -7,11 +7,8 @@ from dsvideo.infer.options import ExtractOptions
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("extract", __doc__)
-    parser.add_settings(ExtractOptions.model_fields)
     with once_per_host():
-        flags = vars(parser.parse(argv))
-        options = ExtractOptions.checked(flags)  # A bad value is refused before torch is loaded.
+        options, flags = Parser("extract", __doc__).read(ExtractOptions, argv)
 
     from dsvideo.infer.extract import TABLE, VECTORS, extract
 

@@ -1,15 +1,15 @@
 """Train a classifier, from pretrained weights or from scratch. Without data, run a one-minute demonstration."""
 
-from typing import Any
+from typing import Any, Literal
 
 from dsvideo.cli import evaluate
-from dsvideo.cli.flags import Parser, whole_number
 from dsvideo.cli.original import FINETUNING, without_inert_flags
 from dsvideo.cli.training import compare_with_original, note, training_parser
 from dsvideo.distributed.launchers import Launcher, once_per_host
 from dsvideo.errors import UserError
-from dsvideo.infer.options import EvaluateOptions
+from dsvideo.infer.options import Clips, Crops, EvaluateOptions
 from dsvideo.settings.load import Settings
+from dsvideo.settings.values import Section, Width, setting
 from dsvideo.system import run_files as names
 from dsvideo.tasks import training_settings
 
@@ -25,7 +25,18 @@ DATA_SETS = {
     "Diving48": "k400_base",
     "MIT": "k400_base",
 }
-_NO_SETTINGS = ("data_set", "eval", "test_num_segment", "test_num_crop", "update_freq", "dist_eval")
+DataSet = Literal[*DATA_SETS]  # type: ignore[valid-type]
+
+
+class OriginalFlags(Section):
+    """The original's flags that do something here but are no settings of a run."""
+
+    data_set: DataSet | None = setting(None, f"unless --recipe is set, the recipe for one of {', '.join(DATA_SETS)}")
+    eval: bool = setting(False, "run `dsvideo evaluate` on the --finetune weights")
+    test_num_segment: Clips | None = setting(None, "evaluate the last weights, on this many clips of each video")
+    test_num_crop: Crops | None = setting(None, "evaluate the last weights, on this many crops of each clip")
+    update_freq: Width | None = setting(None, "ignored: accumulation follows from --global_batch")
+    dist_eval: bool = setting(False, "ignored: evaluation always uses every rank")
 
 
 def main(argv: list[str]) -> int:
@@ -49,29 +60,20 @@ def main(argv: list[str]) -> int:
     return evaluate.run(**_evaluation(flags, **of_the_run))
 
 
-def make_parser() -> Parser:
-    parser = training_parser("finetune", __doc__, FINETUNING)
-    add = parser.add_argument_group("the original's flags").add_argument
-    count: dict[str, Any] = {"type": whole_number(1, 2**16), "metavar": "N"}
-    add("--data_set", choices=DATA_SETS, help="that data set's recipe, unless --recipe is set")
-    add("--eval", action="store_true", help="run `dsvideo evaluate` on the --finetune weights")
-    add("--test_num_segment", help="evaluate the last weights, on this many clips of each video", **count)
-    add("--test_num_crop", help="evaluate the last weights, on this many crops of each clip", **count)
-    add("--update_freq", help="ignored: accumulation follows from --global_batch", **count)
-    add("--dist_eval", action="store_true", help="ignored: evaluation always uses every rank")
-    return parser
-
-
 def read_command(argv: list[str]) -> tuple[dict[str, Any], Settings]:
     """The flags as they were given, and the settings that follow from them."""
-    flags = vars(make_parser().parse(argv))
+    parser = training_parser("finetune", __doc__, FINETUNING)
+    parser.add_settings(OriginalFlags.model_fields, "the original's flags")
+    flags = vars(parser.parse(argv))
+    own = OriginalFlags.merged({}, flags).model_dump()
+    flags |= own
     if flags["data_set"] == "SSV2":  # Its classes tell left from right, and its actions span the whole video.
         flags = {"sampling": "segments", "hflip": False} | flags
-    chosen = {name: value for name, value in without_inert_flags(flags, FINETUNING).items() if name not in _NO_SETTINGS}
+    chosen = {name: value for name, value in without_inert_flags(flags, FINETUNING).items() if name not in own}
     settings = training_settings("finetune", **chosen, default=DATA_SETS.get(flags["data_set"]))
     if flags["eval"] and not (settings.options.resume or settings.options.finetune):
         raise UserError("--eval needs weights. Give them with --finetune.")
-    if _asks_for_views(flags):  # What the evaluation would refuse must be refused before the training.
+    if flags["eval"] or _asks_for_views(flags):  # What the evaluation would refuse is refused before any work.
         EvaluateOptions.checked(_evaluation(flags, weights="to come"))
     compare_with_original(flags, FINETUNING, settings)
     if flags["update_freq"] and not flags["eval"]:

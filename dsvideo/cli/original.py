@@ -14,18 +14,18 @@ from dsvideo.settings.units import parse_number, shortened
 
 
 @dataclass(frozen=True)
-class Row:
+class FlagRow:
     flags: str  # their names, with spaces between them
     text: str  # what the manual says, and what an error says
 
 
 @dataclass(frozen=True)
-class Same(Row):
+class Same(FlagRow):
     """The command has flags of these names."""
 
 
 @dataclass(frozen=True)
-class Renamed(Row):
+class Renamed(FlagRow):
     """The flag gives its value to a setting of another name. If `value` is set, the flag is a switch for that value."""
 
     setting: str
@@ -33,7 +33,7 @@ class Renamed(Row):
 
 
 @dataclass(frozen=True)
-class Accepted(Row):
+class Accepted(FlagRow):
     """The flags change nothing. If `only` is set, other values would, and are refused."""
 
     only: tuple[str, ...] = ()  # "--name" stands for the value of that setting
@@ -41,7 +41,7 @@ class Accepted(Row):
 
 
 @dataclass(frozen=True)
-class Refused(Row):
+class Refused(FlagRow):
     """The flags are refused whatever follows them."""
 
 
@@ -49,7 +49,7 @@ class Refused(Row):
 class Script:
     """One of the originals' two training scripts."""
 
-    rows: tuple[Row, ...]
+    rows: tuple[FlagRow, ...]
     defaults: Mapping[str, float] = field(default_factory=dict)  # those on which both originals agree
 
 
@@ -208,7 +208,7 @@ def comparison(flags: Mapping[str, Any], script: Script, recipe: Recipe, gpus: i
     )
 
 
-def _rows_by_flag(script: Script) -> Iterator[tuple[str, Row]]:
+def _rows_by_flag(script: Script) -> Iterator[tuple[str, FlagRow]]:
     return ((name, row) for row in script.rows for name in row.flags.split())
 
 

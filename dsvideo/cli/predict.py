@@ -11,13 +11,9 @@ from dsvideo.infer.options import PredictOptions
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("predict", __doc__)
-    parser.add_settings(PredictOptions.model_fields)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
     with once_per_host():
-        flags = vars(parser.parse(argv))
-        as_json = flags.pop("json")
-        PredictOptions.checked(flags)  # A bad value is refused before torch is loaded.
+        _, flags = Parser("predict", __doc__, json=True).read(PredictOptions, argv)
+    as_json = flags.pop("json")
 
     from dsvideo.infer.predict import predict
 

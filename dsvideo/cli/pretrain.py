@@ -1,6 +1,5 @@
 """Pretrain a masked autoencoder. Without data, run a one-minute demonstration."""
 
-from dsvideo.cli.flags import Parser
 from dsvideo.cli.original import PRETRAINING, without_inert_flags
 from dsvideo.cli.training import compare_with_original, training_parser
 from dsvideo.distributed.launchers import Launcher, once_per_host
@@ -19,12 +18,8 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def make_parser() -> Parser:
-    return training_parser("pretrain", __doc__, PRETRAINING)
-
-
 def read_command(argv: list[str]) -> Settings:
-    flags = vars(make_parser().parse(argv))
+    flags = vars(training_parser("pretrain", __doc__, PRETRAINING).parse(argv))
     settings = training_settings("pretrain", **without_inert_flags(flags, PRETRAINING))
     compare_with_original(flags, PRETRAINING, settings)
     return settings

@@ -5,10 +5,7 @@ from dsvideo.infer.options import ReconstructOptions
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("reconstruct", __doc__)
-    parser.add_settings(ReconstructOptions.model_fields)
-    flags = vars(parser.parse(argv))
-    options = ReconstructOptions.checked(flags)  # A bad value is refused before torch is loaded.
+    options, flags = Parser("reconstruct", __doc__).read(ReconstructOptions, argv)
 
     from dsvideo.infer.reconstruct import draw_reconstruction
 

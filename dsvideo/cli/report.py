@@ -3,6 +3,11 @@
 from pathlib import Path
 
 from dsvideo.cli.flags import Parser
+from dsvideo.settings.values import OutputPath, Section, setting
+
+
+class ReportOptions(Section):
+    output: OutputPath = setting(Path("report.html"), "the page")
 
 
 def main(argv: list[str]) -> int:
@@ -10,11 +15,10 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "runs", nargs="+", type=Path, metavar="RUN", help="a run folder, an evaluation's folder, or an original log.txt"
     )
-    parser.add_argument("--output", type=Path, default="report.html", help="the page (default: report.html)")
-    args = parser.parse(argv)
+    options, flags = parser.read(ReportOptions, argv)
 
     from dsvideo.report.page import write_report
 
-    write_report(args.runs, args.output)
-    print(f"wrote {args.output}")
+    write_report(flags["runs"], options.output)
+    print(f"wrote {options.output}")
     return 0

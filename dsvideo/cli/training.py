@@ -16,7 +16,7 @@ def training_parser(task: str, description: str | None, script: original.Script)
     parser.usage = f"dsvideo {task} [--recipe NAME] [--data_path PATH] [--SETTING X ...]"
     names = ", ".join(shipped_recipes(task))
     parser.add_argument("--recipe", help=f"a YAML file, or one of {names}; k400_base unless set, demo without data")
-    parser.add_settings(RECIPES[task].model_fields, "the recipe: what is learnt")
+    parser.add_settings(RECIPES[task].model_fields, "the recipe: what is learnt", defaults=False)
     parser.add_settings(Options.model_fields, "options: where and how, with the same result")
     original.add_flags(parser, script)
     return parser
