@@ -130,7 +130,9 @@ def test_a_workers_memory_stays_flat(tmp_path):
         worker, usage = psutil.Process(pool.submit(os.getpid).result()), []
         for clips in (100, 500):
             for seed in range(clips):
-                pool.submit(pretrain_clips, videos[seed % 2], ClipSpec(4, 2, 32), (seed,)).result()
+                pool.submit(
+                    pretrain_clips, videos[seed % 2], ClipSpec(num_frames=4, sampling_rate=2, input_size=32), (seed,)
+                ).result()
             usage.append((worker.memory_info().rss, worker.num_fds(), worker.num_threads()))
     assert usage[1][0] - usage[0][0] < 2e6  # one leaked frame a clip would be 4.6 MB
     assert usage[1][1:] == usage[0][1:]
@@ -156,7 +158,7 @@ def test_cores_are_capped_by_the_quota(tmp_path, monkeypatch, cgroup, files, cor
 
 def test_a_worker_takes_no_more_memory_than_the_plan_gives_it(tmp_path):
     video = Video(str(write(tmp_path / "a.mp4", 16, size=(1280, 720), options={"preset": "ultrafast"})))
-    spec = ClipSpec(16, 1, 224, aa="rand-m7-n4-mstd0.5-inc1", reprob=1)
+    spec = ClipSpec(num_frames=16, sampling_rate=1, input_size=224, aa="rand-m7-n4-mstd0.5-inc1", reprob=1)
     with Pool(1) as pool:
         for cut in (pretrain_clips, finetune_clips):
             pool.submit(cut, video, spec, (0,)).result()
