@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsvideo.data.decode.frame_names import frame_names
+from dsvideo.system.cache import DiskCache
 
 UNREADABLE = 0  # The key of whatever cannot be read. It matches nothing.
 _BLOCKS, _BLOCK_BYTES = 8, 4096
 _PICTURES = 4  # of a folder of frames
+_DIGESTS = DiskCache("digests", limit=10**7)
+_WORTH_KEEPING = 2**25  # bytes
 _MARK = re.compile(rb"dsvideo copy 1 of ([0-9a-f]{16}) from ([-0-9.e]+) to ([-0-9.e]+|inf)\n\Z")
 
 
@@ -59,3 +62,19 @@ def _folder_sample(path: str) -> bytes:
         return b""
     chosen = (names[(len(names) - 1) * number // (_PICTURES - 1)] for number in range(_PICTURES))
     return b"%d" % len(names) + b"".join(_file_sample(Path(path, name)) for name in chosen)
+
+
+def digest(path: str) -> str:
+    """Of every byte of a file, or of a folder's frames. That of a large file is kept until the file changes."""
+    if os.path.isdir(path):  # noqa: PTH112
+        frames = frame_names(os.listdir(path)).frames  # noqa: PTH208
+        return hashlib.sha256("".join(digest(f"{path}/{name}") for name in frames).encode()).hexdigest()
+    with Path(path).open("rb") as file:
+        status = os.fstat(file.fileno())
+        key = str((path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        if known := _DIGESTS.read(key):
+            return bytes(known).decode()
+        text = hashlib.file_digest(file, "sha256").hexdigest()
+    if status.st_size > _WORTH_KEEPING:
+        _DIGESTS.write(key, [text.encode()])
+    return text

@@ -4,7 +4,7 @@ Trials run without the engine, because a rank that ran out of memory inside a co
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -19,6 +19,7 @@ from dsvideo.distributed.world import World
 from dsvideo.engine.engine import DTYPES
 from dsvideo.errors import UserError
 from dsvideo.models.layers.block import configure_blocks
+from dsvideo.parts import Architecture
 from dsvideo.plan.planner import Plan
 from dsvideo.plan.schedule import Shape
 from dsvideo.tasks.task import Task
@@ -72,23 +73,33 @@ def measure_flops(task: Task, plan: Plan, device: torch.device) -> float:
     if plan.compiled:
         check_compiler(device)
     with on_out_of_memory(f"A micro-batch of {size} does not fit this GPU. Time a smaller --batch_size."):
-        model = stand_in(task, plan, device)
-        batch = black_batch(task, plan.schedule.full, size, device)
-        micro_step(task, model, batch).item()  # The first step warms up, and compiles.
+        step, flops = _timed_step(task, plan, device)
+        step().item()  # The first step warms up, and compiles.
         began, steps = time.perf_counter(), 0
         while time.perf_counter() - began < _TIMED_SECONDS or not steps:
-            micro_step(task, model, batch).item()
+            step().item()
             steps += 1
-    return steps * size * plan.load().flops(plan.recompute) / (time.perf_counter() - began)
+    return steps * flops / (time.perf_counter() - began)
 
 
-def stand_in(task: Task, plan: Plan, device: torch.device) -> nn.Module:
+def _timed_step(task: Task, plan: Plan, device: torch.device) -> tuple[Callable[[], torch.Tensor], int]:
+    """A micro-step and its operations. Where a frozen encoder does most of the work, that is what is timed."""
+    load, size = plan.workload, plan.split().batch_size
+    if load.outside:
+        encoder, clip = stand_in(task, plan, device, load.outside), load.outside.clip
+        pixels = torch.zeros((1, 3, clip.num_frames, *clip.input_size), dtype=torch.uint8, device=device)
+        return lambda: encoder(pixels).sum(), load.outside_flops
+    model, batch = stand_in(task, plan, device), black_batch(task, plan.schedule.full, size, device)
+    return lambda: micro_step(task, model, batch), size * load.flops(plan.recompute)
+
+
+def stand_in(task: Task, plan: Plan, device: torch.device, frozen: Architecture | None = None) -> nn.Module:
     """The model with all parameters of one shape tied together: the same activations, and next to no weights."""
     with torch.device("meta"):
-        model = task.build_model()
+        model = frozen.build() if frozen else task.build_model()
     tied: dict[tuple[torch.Size, bool], nn.Parameter] = {}
     for name, parameter in list(model.named_parameters()):
-        trained = bool(task.rate_scale(name))
+        trained = not frozen and bool(task.rate_scale(name))
         key = (parameter.shape, trained)
         if key not in tied:
             value = 0.02 * torch.randn(parameter.shape, dtype=DTYPES[plan.layout.precision], device=device)

@@ -81,5 +81,17 @@ class TokenEncoder(Trunk):
         return self(clips).mean(dim=1)
 
 
+class LabelledTrunk(Trunk):
+    """The encoder under a head of labels. VideoMAE's loses its last norm there, and the head has one of its own."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        encoder = architecture.encoder
+        self.norm = LayerNorm(encoder.width, encoder.norm_eps) if encoder.norm_before_pooling else nn.Identity()
+
+    def tokens(self, clips: Tensor, paths: Tensor | None = None, kept: Tensor | None = None) -> Tensor:
+        return self.norm(self.encode(clips, self.kept_tokens(clips) if kept is None else kept, paths))
+
+
 def _is_being_trained(block: nn.Module) -> bool:
     return torch.is_grad_enabled() and any(parameter.requires_grad for parameter in block.parameters())

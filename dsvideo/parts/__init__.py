@@ -5,7 +5,7 @@ Each part knows its own settings, its stored form, its cost and its module. `doc
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any, Self
 
@@ -77,6 +77,11 @@ class Architecture:
     @property
     def grid(self) -> Grid:
         return self.encoder.grid(self.clip.num_frames, self.clip.input_size)
+
+    @property
+    def under_labels(self) -> Self:
+        """The encoder alone, as it is under a head of labels."""
+        return replace(self, encoder=self.encoder.but(encoder_norm=self.encoder.norm_before_pooling), head=Head())
 
     def stages(self, feed: Feed) -> list[Stage]:
         return [*self.encoder.stages(self.grid, feed), *self.head.stages(self.encoder, self.grid, feed)]

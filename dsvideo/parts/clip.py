@@ -1,7 +1,7 @@
 """How a model is shown a video."""
 
 from dsvideo.parts.part import Part
-from dsvideo.settings.models import Sampling
+from dsvideo.settings.models import Framing, Sampling
 from dsvideo.settings.values import Count, FrameRate, PictureSize, Positive, Size, Width
 
 
@@ -15,6 +15,7 @@ class Clip(Part):
     sampling: Sampling = "dense"  # "segments" takes one frame from each of num_frames equal parts of a video.
     sampling_rate: Count = 4
     fps: FrameRate | None = None  # the frame rate that `sampling_rate` counts in; None for each video's own
+    framing: Framing = "crops"  # "whole" resizes the picture to the clip's size, whatever its own proportions.
     window_seconds: Positive | None = None  # with segments: how long the training videos were, as their median
 
     @property
@@ -25,6 +26,8 @@ class Clip(Part):
     @property
     def views(self) -> tuple[int, int]:
         """The clips, and the crops of each, that give a video's answer. They cover the whole picture."""
+        if self.framing == "whole":
+            return (1 if self.sampling == "segments" else 5), 1
         return (2 if self.sampling == "segments" else 5), 3
 
     def __str__(self) -> str:

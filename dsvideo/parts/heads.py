@@ -61,6 +61,7 @@ class LabelHead(Head):
     classes: tuple[str, ...] = ()  # in regression, the names of the targets
     problem_type: ProblemType = "single_label_classification"
     pooling: Pooling = "mean"
+    standardise: bool = False  # Each channel of the tokens is first scaled, by statistics of the training videos.
     target_mean: tuple[float, ...] = ()  # of each regression target, in its own units
     target_std: tuple[float, ...] = ()
     custom_head: str = ""  # the class name of a user's module that stands in for the linear layer
@@ -98,10 +99,10 @@ class LabelHead(Head):
             raise UserError("This model classifies by its first token, which might not be kept. Set --keep_tokens 1.")
 
     def stages(self, encoder: Encoder, grid: Grid, feed: Feed) -> list[Stage]:
-        """The last norm, and then all that a linear probe trains."""
+        """The last norm, any statistics, and then all that a linear probe trains."""
         width, attends = encoder.width, self.pooling == "attentive"
         # It holds the tokens and their gradient, and more if it normalises or weighs each token.
-        copies = 2 + encoder.norm_before_pooling + 2 * attends
+        copies = 2 + encoder.norm_before_pooling + 2 * attends + self.standardise
         head = Stage(
             parameters=attends * encoder.heads * width + (width + 1) * len(self.classes),
             largest_tensor=width * max(len(self.classes), attends * encoder.heads),
@@ -109,7 +110,8 @@ class LabelHead(Head):
             working=copies * feed.visible * width,
             handed_back=feed.visible * width,
         )
-        return [Stage(parameters=2 * width), head]
+        statistics = [Stage(parameters=2 * width, trains=False)] * self.standardise
+        return [Stage(parameters=2 * width), *statistics, head]
 
     def __str__(self) -> str:
         return f"{len(self.classes)} {'numbers' if self.label_kind == 'numbers' else 'classes'}"

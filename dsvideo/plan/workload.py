@@ -59,6 +59,37 @@ class Workload(ABC, Generic[R]):
         return self.architecture.stages(self.feed)
 
     @property
+    def outside(self) -> Architecture | None:
+        """A frozen encoder that runs outside the engine, and whose tokens come with each sample."""
+        return None
+
+    @cached_property
+    def outside_stages(self) -> list[Stage]:
+        if not self.outside:
+            return []
+        encoder = self.outside.encoder
+        return self.outside.stages(Feed(self.tokens, encoder.kept(self.tokens), ranked=encoder.keep_tokens < 1))
+
+    @property
+    def outside_flops(self) -> int:
+        return sum(stage.flops for stage in self.outside_stages)
+
+    @property
+    def token_bytes(self) -> int:
+        """Of what that encoder gives for one clip."""
+        return 2 * self.outside.encoder.kept(self.tokens) * self.outside.encoder.width if self.outside else 0
+
+    @property
+    def kept_views(self) -> int:
+        """How many views of each video that encoder needs to see only once. With none, it sees every clip."""
+        return (self.recipe.fixed_views or 0) if self.outside else 0
+
+    @property
+    def model_parameters(self) -> int:
+        """Of the model as its user knows it."""
+        return self.parameters
+
+    @property
     def fewer_tokens(self) -> dict[str, Any]:
         """The settings that would make this run use only the tokens that move, if it can and does not yet."""
         return {}
@@ -104,7 +135,7 @@ class Workload(ABC, Generic[R]):
     def sample_bytes(self) -> int:
         """The pixels and a few numbers per token. Mixing adds a partner and a map of weights."""
         partner = self.clip_bytes + 4 * math.prod(self.shape.size)
-        return self.clip_bytes + 16 * self.tokens + partner * self.feed.mixed
+        return self.clip_bytes + 16 * self.tokens + partner * self.feed.mixed + self.token_bytes
 
     @cached_property
     def blocks(self) -> list[BlockStage]:
@@ -133,16 +164,16 @@ class Workload(ABC, Generic[R]):
         forward = sum(stage.flops for stage in self.stages)
         backward = sum(stage.backward_passes * stage.flops for stage in self.trained)
         recomputed = sum(block.flops for block in self.blocks[: self.checkpointed(recompute)] if block.trains)
-        return forward + backward + recomputed
+        return forward + backward + recomputed + (0 if self.kept_views else self.outside_flops)
 
     def __str__(self) -> str:
         encoder, clip = self.architecture.encoder, self.architecture.clip
         words = [
-            f"{self.parameters:,} parameters: encoder {encoder.width} x {encoder.depth}",
+            f"{self.model_parameters:,} parameters: encoder {encoder.width} x {encoder.depth}",
             str(self.architecture.head),
         ]
         if self.feed.ranked:
             words[-1] += f" on the {self.feed.visible + self.feed.scored:,} tokens that move most"
-        if self.trained_parameters < self.parameters:
+        if self.trained_parameters < self.model_parameters:
             words.append(f"{self.trained_parameters:,} parameters trained")
         return ", ".join([*words, f"{clip.num_frames} frames of {clip.input_size}"])

@@ -24,6 +24,7 @@ from dsvideo.settings.values import (
     FrameRate,
     PictureSize,
     Positive,
+    Room,
     Seconds,
     Section,
     Share,
@@ -66,6 +67,9 @@ class Recipe(Section):
     sampling_rate: Count = setting(4, "stride between a clip's frames")
     fps: FrameRate | None = setting(None, "count the stride at this frame rate, whatever each video's own")
     num_sample: Width = setting(1, "samples made from each decoded video")
+    fixed_views: Annotated[Count, Field(le=64)] | None = setting(
+        None, "give each video only this many views, the first one plain, so that a frozen encoder's tokens can be kept"
+    )
     global_batch: Annotated[Count, Field(le=2**20)] = setting(2048, "videos per update; the rate scales with it")
     epochs: Count = setting(801, "passes over the data")
     opt: Literal["adamw", "adamw8bit"] = setting("adamw", "the optimiser; adamw8bit keeps its moments in 8 bits")
@@ -84,6 +88,9 @@ class Recipe(Section):
     )
     val_share: Annotated[Share, Field(gt=0)] | None = setting(None, "hold out this share of the videos, such as 0.2")
     fold: str | None = setting(None, "hold out one of several folds, such as 2/5")
+    folds: Annotated[Count, Field(ge=2, le=1000)] | None = setting(
+        None, "score this many folds, then train on all the data"
+    )
     group_by: str | None = setting(None, "a column, such as subject, whose values each stay on one side of the split")
 
     @field_validator("model")
@@ -94,6 +101,16 @@ class Recipe(Section):
         if size not in SIZES or (found and int(found[2]) != SIZES[size]["patch_size"]):
             raise ValueError(f"use one of {', '.join(SIZES)}.{did_you_mean(size, SIZES)}")
         return size
+
+    @model_validator(mode="after")
+    def _one_view_a_draw(self) -> Self:
+        if self.fixed_views and self.num_sample > 1:
+            raise UserError("--fixed_views gives one view for each draw of a video. Set --num_sample 1.")
+        if self.folds and (self.fold or self.val_share or not self.uses_labels):
+            raise UserError(
+                "--folds is for fine-tuning, and holds out each fold in turn. Leave out --fold and --val_share."
+            )
+        return self
 
     @classmethod
     def shipped_names(cls) -> list[str]:
@@ -161,7 +178,11 @@ class Fit(Section):
         return self
 
 
-class Options(Fit, ReadingFlags):
+class CacheFlags(Section):
+    cache_size: Room = setting(50 * 10**9, "the most disk for a frozen encoder's tokens, such as 50GB; 0 keeps none")
+
+
+class Options(Fit, ReadingFlags, CacheFlags):
     data_path: Sources = setting((), "folders or lists of videos")
     decoder: Decoder = setting("auto", "the video decoder")
     max_unreadable: Share = setting(0.25, "stop when more than this share of recent videos is unreadable")

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from dsvideo.settings.reading import LabelKind
 
 Sampling = Literal["dense", "segments"]
+Framing = Literal["crops", "whole"]
 Pooling = Literal["mean", "attentive", "first"]
 ProblemType = Literal["single_label_classification", "multi_label_classification", "regression"]
 LABEL_KINDS: dict[str, LabelKind] = {

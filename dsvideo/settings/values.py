@@ -104,6 +104,9 @@ Share = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_number)]
 FrameRate = Annotated[Positive, Field(ge=0.001, le=10_000)]
 TokenShare = Annotated[Positive, Field(ge=0.01, le=1)]
 Bytes = Annotated[int, Field(gt=0, le=MAX_BYTES), BeforeValidator(_bytes)]
+Room = Annotated[
+    int, Field(ge=0, le=MAX_BYTES), BeforeValidator(lambda value: 0 if str(value) == "0" else _bytes(value))
+]
 Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS), BeforeValidator(_seconds)]
 OutputPath = Annotated[Path, AfterValidator(_expanded)]
 Paths = Annotated[tuple[str, ...], BeforeValidator(_several)]

@@ -1,7 +1,7 @@
 """The training and the held-out videos of a run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.segments import cut_into_segments, long_files_note
@@ -29,7 +29,9 @@ def read_datasets(
 ) -> Datasets:
     """Recordings are cut into segments after the split, so that all of a recording stays on one side."""
     reading = options.reading(recipe.label_kind)
-    holdout = Holdout(options.val_path, recipe.val_share, recipe.fold, recipe.group_by, by_content)
+    holdout = Holdout(options.val_path, recipe.val_share, recipe.fold, recipe.group_by, by_content, bool(recipe.folds))
+    if recipe.folds:  # Whatever a fold would refuse is refused now.
+        read_splits(options.data_path, reading, replace(holdout, fold=f"1/{recipe.folds}"), classes=classes)
     splits = read_splits(options.data_path, reading, holdout, classes=classes, same_classes=same_classes)
     train, val, test, notes = splits.train, splits.val, splits.test, list(splits.notes)
     if repeated := train.duplicates():

@@ -18,6 +18,7 @@ from dsvideo.plan.schedule import updates_per_epoch
 from dsvideo.plan.workload import Workload
 from dsvideo.settings.fields import Options, Recipe
 from dsvideo.tasks.datasets import Datasets
+from dsvideo.tasks.frozen import FrozenEncoder
 
 R = TypeVar("R", bound=Recipe)
 Forward = Any  # the model, or the engine around it
@@ -42,6 +43,7 @@ class Validation:
     score: Callable[[Observed], Measured]
     describe: Callable[[Measured], str]
     before_training: bool = False  # It also runs before the first update.
+    answers: Callable[[Observed], Observed] | None = None  # A fold stores these, with their `rows`, to be pooled.
 
 
 class Task(ABC, Generic[R]):
@@ -53,11 +55,13 @@ class Task(ABC, Generic[R]):
 
     samples_type: type[Samples]
     small_data_recipe: str  # the shipped recipe for a few hundred videos
+    encoder: FrozenEncoder | None = None  # for a workload with an encoder outside the engine. The run loads it.
 
     def bind(self, workload: Workload[R]) -> Self:
         """Makes this the task of one run. A user's subclass therefore keeps `__init__` for itself."""
         self.workload, self.recipe, self.architecture = workload, workload.recipe, workload.architecture
         vars(self).pop("_empty_model", None)
+        self.encoder = FrozenEncoder(workload.outside) if workload.outside else None
         return self
 
     @classmethod
@@ -119,6 +123,7 @@ class Task(ABC, Generic[R]):
         return {name: shape for name, shape in self.parameter_shapes().items() if self.rate_scale(name)}
 
     def published_shapes(self) -> Shapes:
+        """Those of the model that trains, unless a task says otherwise."""
         return self.parameter_shapes()
 
     def initial_value(self, name: str, shape: Sequence[int]) -> Tensor:
@@ -130,10 +135,17 @@ class Task(ABC, Generic[R]):
         return Sampler(len(index), per_epoch, self.recipe.seed)
 
     def samples(self, index: VideoIndex, options: Options) -> Samples:
-        return self.samples_type(self.recipe, self.architecture, Source(index, self.order(index), options))
+        return self.samples_type(
+            self.recipe, self.architecture, Source(index, self.order(index), options), self.encoder
+        )
+
+    def every_video(self, index: VideoIndex, options: Options, view: int, most: int | None = None) -> Samples:
+        """One of the fixed views of each video, or of `most` of them."""
+        source = Source(index, HeldOutOrder(len(index), most), options, fixed_view=view)
+        return self.samples_type(self.recipe.but(num_sample=1), self.architecture, source, self.encoder)
 
     def black_samples(self) -> Samples:
-        return self.samples_type(self.recipe, self.architecture)
+        return self.samples_type(self.recipe, self.architecture, None, self.encoder)
 
     def held_out_samples(
         self, index: VideoIndex, options: Options, views: tuple[int, int], **turned_off: Any
@@ -143,4 +155,4 @@ class Task(ABC, Generic[R]):
         `turned_off` are the recipe's settings that must not apply to held-out videos.
         """
         source = Source(index, HeldOutOrder(len(index), options.val_videos), options, views)
-        return self.samples_type(self.recipe.but(seed=0, **turned_off), self.architecture, source)
+        return self.samples_type(self.recipe.but(seed=0, **turned_off), self.architecture, source, self.encoder)

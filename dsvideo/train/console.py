@@ -9,13 +9,15 @@ from dsvideo.settings.units import show_seconds
 from dsvideo.system.printing import discard_output
 
 _TERMINAL_SECONDS, _FILE_SECONDS = 1, 30  # between two signs of life inside an update
+_BAR_WIDTH = 30
 
 
 class Console:
     def __init__(self, speaks: bool) -> None:
         self._speaks = speaks
         self._terminal = sys.stdout.isatty()
-        self._last = time.monotonic()
+        self._redrawn = "" if self._terminal else "\n"
+        self._last = self._began = time.monotonic()
         self._warned: set[str] = set()
 
     def say(self, text: str, end: str = "\n") -> None:
@@ -39,8 +41,20 @@ class Console:
 
     def progress(self, what: str, done: int, total: int) -> None:
         """Redrawn in place on a terminal; a plain line now and then in a file."""
-        if time.monotonic() - self._last > (_TERMINAL_SECONDS if self._terminal else _FILE_SECONDS):
-            self.say(f"  {what}: micro-batch {done:,}/{total:,}", end="" if self._terminal else "\n")
+        if self._is_due():
+            self.say(f"  {what}: micro-batch {done:,}/{total:,}", end=self._redrawn)
+
+    def bar(self, what: str, done: int, total: int) -> None:
+        """As `progress`, for long work whose steps take about equally long."""
+        if done == 1:
+            self._began = time.monotonic()
+        elif self._is_due():
+            left = show_seconds((time.monotonic() - self._began) * (total - done) / (done - 1))
+            drawn = "#" * (_BAR_WIDTH * done // total)
+            self.say(f"  {what}: [{drawn:<{_BAR_WIDTH}}] {done / total:.0%}, {left} left", end=self._redrawn)
+
+    def _is_due(self) -> bool:
+        return time.monotonic() - self._last > (_TERMINAL_SECONDS if self._terminal else _FILE_SECONDS)
 
     def update(self, row: Mapping[str, Any], last: int, seconds_left: float) -> None:
         if row["skipped"]:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class DataSize(NamedTuple):
     videos: int
     classes: int
+    held_out: int = 0
 
 
 # The published training sets, or a typical one, by the first word of a recipe's name.
@@ -46,7 +47,9 @@ def make_forecast(
     settings, workload = resolve(settings, start, size.videos, fitted)
     if own_task:
         workload = own_task.bind(workload).workload
-    return Forecast(settings, make_plan(workload, settings.options, machine, size.videos), size.videos, unknown_start)
+    return Forecast(
+        settings, make_plan(workload, settings.options, machine, size.videos), size.videos, unknown_start, size.held_out
+    )
 
 
 def _starting_architecture(settings: Settings) -> tuple[Architecture | None, str | None]:
@@ -74,5 +77,5 @@ def _data_size(settings: Settings, videos: int | None) -> DataSize:
 
     from dsvideo.tasks.datasets import read_datasets  # This imports numpy, which doubles the time to answer.
 
-    index = read_datasets(settings.recipe, settings.options, same_classes=False).train
-    return DataSize(len(index), len(index.classes) or usual.classes)
+    data = read_datasets(settings.recipe, settings.options, same_classes=False)
+    return DataSize(len(data.train), len(data.train.classes) or usual.classes, len(data.val or ()))

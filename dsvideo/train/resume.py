@@ -24,7 +24,7 @@ from dsvideo.train.recorder import describe_run
 # Each host may keep its files elsewhere, and may have other cores.
 _PER_HOST = {
     *("data_path", "val_path", "data_root", "output_dir", "log_dir", "deepspeed_config", "finetune", "resume"),
-    *("num_workers", "verbose"),
+    *("num_workers", "verbose", "cache_size"),
 }
 
 

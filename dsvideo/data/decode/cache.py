@@ -5,12 +5,8 @@ released afterwards, so a worker does not grow with the number of recordings. No
 is missing, cut short, stale or of another version is simply made again.
 """
 
-import hashlib
 import json
 import mmap
-import os
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import av
@@ -18,14 +14,11 @@ import numpy as np
 
 from dsvideo.data.decode.direct import DecoderSetup
 from dsvideo.data.decode.table import Description, FrameTable, Keyframes
+from dsvideo.system.cache import DiskCache
 
 FORMAT_VERSION = 2
 _ALIGNMENT = 8
-
-
-def cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111, as Path's may raise
-    return Path(base, "dsvideo", "frame-tables")
+TABLES = DiskCache("frame-tables", limit=2 * 10**9)  # That is room for about 700 hours at 30 frames a second.
 
 
 class CacheEntry:
@@ -34,12 +27,13 @@ class CacheEntry:
     def __init__(self, video: Path, careful: bool) -> None:
         status = video.stat()
         self._stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        identity = f"{FORMAT_VERSION}\0{av.__version__}\0{careful}\0{video}"
-        self._path = cache_folder() / hashlib.sha256(os.fsencode(identity)).hexdigest()[:32]
+        self._key = f"{FORMAT_VERSION}\0{av.__version__}\0{careful}\0{video}"
 
     def load(self) -> FrameTable | None:
+        if not (path := TABLES.find(self._key)):
+            return None
         try:
-            with self._path.open("rb") as file:
+            with path.open("rb") as file:
                 data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             header = json.loads(data.readline())
             return _unpack(header, data) if header["stamp"] == self._stamp else None
@@ -48,22 +42,7 @@ class CacheEntry:
 
     def save(self, table: FrameTable) -> bool:
         """False if the cache cannot be written, which costs only speed."""
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            descriptor, partial = tempfile.mkstemp(".partial", dir=self._path.parent)  # Workers may race to save.
-        except OSError:
-            return False
-        try:
-            with open(descriptor, "wb") as file:  # noqa: PTH123, as it is a descriptor
-                file.writelines(_padded(part) for part in _pack(table, self._stamp))
-                file.flush()
-                os.fsync(descriptor)
-            Path(partial).replace(self._path)
-        except OSError:
-            with suppress(OSError):
-                Path(partial).unlink()
-            return False
-        return True
+        return TABLES.write(self._key, [_padded(part) for part in _pack(table, self._stamp)])
 
 
 def _pack(table: FrameTable, stamp: list[int]) -> list[bytes]:

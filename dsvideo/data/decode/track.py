@@ -6,7 +6,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from dsvideo.data.decode.cache import CacheEntry, cache_folder
+from dsvideo.data.decode.cache import TABLES, CacheEntry
 from dsvideo.data.decode.demux import Demuxer
 from dsvideo.data.decode.pixels import as_shown
 from dsvideo.data.decode.reader import LONG_FRAMES
@@ -65,7 +65,7 @@ class Track:
         if not self.table.description.direct:
             return "each clip has to be searched for in the file"
         if self._uncached:
-            return f"its table of frames cannot be kept in {cache_folder()} (set XDG_CACHE_HOME to a writable folder)"
+            return f"its table of frames cannot be kept in {TABLES.folder} (set XDG_CACHE_HOME to a writable folder)"
         return None
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ from dsvideo.data.decode.span import Span
 from dsvideo.data.sampling.augment import Box, Resize, erase, multiscale_box, rand_augment, resized_crop_box
 from dsvideo.data.video import Video
 from dsvideo.parts import Clip
+from dsvideo.settings.values import Size
 
 Seed = tuple[int, ...]
 
@@ -152,7 +153,8 @@ def _spread(free: int, count: int) -> list[int]:
 
 def _augment(frames: np.ndarray, spec: ClipSpec, rng: np.random.Generator) -> np.ndarray:
     images = rand_augment(frames, spec.aa, rng) if spec.aa else frames
-    box = resized_crop_box(frames.shape[2], frames.shape[1], spec.crop_scale, spec.input_size, rng)
+    proportions = Size(*frames.shape[1:3]) if spec.framing == "whole" else spec.input_size
+    box = resized_crop_box(frames.shape[2], frames.shape[1], spec.crop_scale, proportions, rng)
     resize = Resize(spec.input_size.width, spec.input_size.height)
     clip = np.array([resize(box.cut(image)) for image in images]).swapaxes(0, 1)
     if spec.hflip and rng.random() < 0.5:
@@ -167,6 +169,8 @@ def _test_crops(spec: ClipSpec, crops: int) -> Callable[[np.ndarray], np.ndarray
     rows, columns = size = spec.input_size
     zoom = Fraction(max(spec.short_side_size or 0, min(size)), min(size))
     resizer = cache(Resize)
+    if spec.framing == "whole":
+        return lambda frame: np.array([resizer(columns, rows)(frame)] * crops)
 
     def crop(frame: np.ndarray) -> np.ndarray:
         is_tall = frame.shape[0] * columns > frame.shape[1] * rows

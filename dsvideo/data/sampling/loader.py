@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from queue import Empty, Queue
 from typing import Self
 
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor
 
 from dsvideo.data.decode.pool import Pool, WorkerLost
-from dsvideo.data.sampling.samples import Decoded, Sample, Samples, Slice
+from dsvideo.data.sampling.samples import Decoded, Request, Sample, Samples, Slice
 from dsvideo.errors import UnreadableVideo, UserError
 
 Batch = dict[str, Tensor]
@@ -28,9 +29,12 @@ class MicroBatch:
     copied: torch.cuda.Event | None = None
 
 
+_Started = list[tuple[Request, Future[np.ndarray] | None]]  # A request whose tokens are kept needs no worker.
+
+
 @dataclass
 class _Pending:
-    future: Future[np.ndarray]
+    started: _Started
     decoded: Decoded | None = None
     problem: str | None = None
 
@@ -90,9 +94,12 @@ class Loader:
         except BaseException as error:
             self._ready.put(error)
 
-    def _submit(self, part: Slice, position: int, attempt: int) -> Future[np.ndarray]:
-        row = self._order.video(position, attempt)
-        return self._pool.submit(self._samples.job(part, position), self._index[row])
+    def _submit(self, part: Slice, position: int, attempt: int) -> _Started:
+        samples, started = self._samples, []
+        for request in samples.requests(part, position, self._order.video(position, attempt)):
+            is_kept = not samples.needs_pixels and samples.encoder and samples.encoder.has(request)
+            started.append((request, None if is_kept else self._pool.submit(request.job, request.video)))
+        return started
 
     def _deliver(self, part: Slice, draws: dict[int, _Pending]) -> None:
         for position, draw in draws.items():
@@ -116,11 +123,11 @@ class Loader:
         for attempt in range(self._order.attempts):
             row = self._order.video(position, attempt)
             try:
-                clips = self._result(self._submit(part, position, attempt) if attempt else draw.future)
+                draw.decoded = self._collect(self._submit(part, position, attempt) if attempt else draw.started, row)
             except (UnreadableVideo, WorkerLost) as error:
                 draw.problem = draw.problem or str(UnreadableVideo(self._index[row].path, error.reason))
             else:
-                draw.decoded = Decoded(clips, row)
+                draw.started = []
                 return
         if self._order.attempts > 1:
             raise UserError(
@@ -128,11 +135,26 @@ class Loader:
                 "Check that the data is still mounted, or run `dsvideo check`."
             )
 
-    def _result(self, future: Future[np.ndarray]) -> np.ndarray:
+    def _collect(self, started: _Started, row: int) -> Decoded:
+        samples, clips, tokens = self._samples, [], []
+        for request, future in started:
+            if samples.needs_pixels:
+                clips.append(self._result(request, future))
+            if samples.encoder:
+                tokens.append(samples.encoder.tokens(request, partial(self._result, request, future)))
+        return Decoded(_joined(clips), row, _joined(tokens))
+
+    def _result(self, request: Request, future: Future[np.ndarray] | None) -> np.ndarray:
+        """Without a future, the tokens were there a moment ago, and have been evicted or found damaged."""
+        future = future or self._pool.submit(request.job, request.video)
         while not self._closed:
             with suppress(TimeoutError):
                 return future.result(_POLL_SECONDS)
         raise InterruptedError
+
+
+def _joined(pieces: Sequence[np.ndarray]) -> np.ndarray | None:
+    return np.concatenate(pieces) if len(pieces) > 1 else next(iter(pieces), None)
 
 
 def collate(samples: Sequence[Sample], pinned: bool = False) -> Batch:

@@ -24,6 +24,7 @@ class Stream(IntEnum):
     HELD_OUT = auto()
     CLASS_ORDER = auto()
     WITHIN_CLASS = auto()
+    VIEW = auto()
 
 
 def random(seed: int, stream: Stream, position: int, turn: int = 0) -> np.random.Generator:

@@ -31,9 +31,14 @@ class Holdout:
     fold: str | None = None  # Such as "2/5".
     group_by: str | None = None
     by_content: bool = True  # Runs before version 0.3 told recordings apart by their paths alone.
+    of_all: bool = False  # --folds trains every fold in turn.
 
     def __post_init__(self) -> None:
-        given = {"--val_path": len(self.val_path), "--val_share": self.val_share, "--fold": self.fold}
+        given = {
+            "--val_path": len(self.val_path),
+            "--val_share": self.val_share,
+            "--folds" if self.of_all else "--fold": self.fold,
+        }
         flags = [flag for flag, value in given.items() if value]
         if len(flags) > 1:
             raise UserError(f"{flags[0]} and {flags[1]} both choose the validation videos. Give one of them.")
@@ -46,7 +51,7 @@ class Holdout:
     def flag(self) -> str | None:
         """The flag that divides the training data, with its value, if one does."""
         if self.fold:
-            return f"--fold {self.fold}"
+            return f"--folds {parse_fold(self.fold)[1]}" if self.of_all else f"--fold {self.fold}"
         return f"--val_share {self.val_share:g}" if self.val_share else None
 
 
@@ -72,7 +77,7 @@ def held_out(index: VideoIndex, holdout: Holdout) -> np.ndarray:
         unit = f"separate groups by {holdout.group_by}" if holdout.group_by else "recordings"
         raise UserError(
             f"{holdout.flag} needs at least {len(shares)} {unit}, and the data has {count}. "
-            "Copies and ranges of one recording always stay together. Add data, or give --val_path."
+            "Copies and ranges of one recording always stay together. Add data, hold out fewer parts, or give --val_path."
         )
     return _deal(index, groups, shares)[groups] == chosen
 

@@ -75,7 +75,7 @@ def read_splits(
         if stands_in and test:
             val, test = test, None
             notes += val.notes
-    if holdout.group_by and not (val or test):
+    if holdout.group_by and not (val or test or holdout.of_all):
         notes.append("--group_by changes nothing without --val_share, --fold or a split.")
     return Splits(train, val, list(dict.fromkeys(notes)), test)
 

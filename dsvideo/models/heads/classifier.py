@@ -5,33 +5,32 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from dsvideo.errors import UserError
-from dsvideo.models.encoder import Trunk
-from dsvideo.models.heads.pooling import make_pool
+from dsvideo.models.encoder import LabelledTrunk, Model
+from dsvideo.models.heads.pooling import Standardise, make_pool
 from dsvideo.models.initial import draw
 from dsvideo.models.layers.linear import Linear
 from dsvideo.models.layers.norm import LayerNorm
 from dsvideo.parts import Architecture, LabelHead
 
 
-class Classifier(Trunk):
-    """Drop path and dropout come with the clips, so no split can change them."""
+class TokenClassifier(Model):
+    """All of a classifier that follows the encoder. By itself, it takes a frozen encoder's tokens in place of clips."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
         assert isinstance(architecture.head, LabelHead)
         encoder, self.labels = architecture.encoder, architecture.head
-        last_norm = LayerNorm(encoder.width, encoder.norm_eps)
-        self.norm = last_norm if encoder.norm_before_pooling else nn.Identity()
+        self.standardise = Standardise(encoder.width) if self.labels.standardise else nn.Identity()
         self.pool = make_pool(self.labels.pooling, encoder)
-        self.fc_norm = nn.Identity() if encoder.norm_before_pooling else last_norm
+        self.fc_norm = nn.Identity() if encoder.norm_before_pooling else LayerNorm(encoder.width, encoder.norm_eps)
         self.head: nn.Module | None = Linear(encoder.width, len(self.labels.classes)) if self.labels.classes else None
+
+    def tokens(self, clips: Tensor, paths: Tensor | None, kept: Tensor | None) -> Tensor:
+        return clips.to(next(self.parameters()).dtype)
 
     def features(self, clips: Tensor, paths: Tensor | None = None, kept: Tensor | None = None) -> Tensor:
         """One vector per clip, which is what the head reads."""
-        if kept is None:
-            kept = self.kept_tokens(clips)
-        tokens = self.norm(self.encode(clips, kept, paths))
-        return self.fc_norm(self.pool(tokens))
+        return self.fc_norm(self.pool(self.standardise(self.tokens(clips, paths, kept))))
 
     def forward(
         self,
@@ -41,9 +40,9 @@ class Classifier(Trunk):
         standardised: bool = False,
         kept: Tensor | None = None,
     ) -> Tensor:
-        """uint8 clips (clips, 3, T, H, W) -> logits, or a regression's answers in their own units.
+        """Logits, or a regression's answers in their own units.
 
-        dropout: (clips, width), factors for the features.
+        dropout: (clips, width), factors for the features. They come with the clips, so no split can change them.
         standardised: leave a regression's answers as the head gives them, which is what training compares.
         kept: (clips, count), the numbers of the tokens to encode, in place of the model's own choice.
         """
@@ -63,9 +62,14 @@ class Classifier(Trunk):
         if not self.labels.target_std:
             return outputs
         outputs = outputs.double() if self.labels.needs_float64 else outputs.float()
-        mean, std = outputs.new_tensor(self.labels.target_mean), outputs.new_tensor(self.labels.target_std)
-        return outputs * std + mean
+        return outputs * outputs.new_tensor(self.labels.target_std) + outputs.new_tensor(self.labels.target_mean)
 
     def initial_value(self, name: str, shape: Sequence[int], seed: int) -> Tensor:
         # The original cuts these normals at +-2, which is a hundred deviations out.
         return draw(self, name, shape, seed, matrix_std=0.02 * (0.001 if name == "head.weight" else 1))
+
+
+class Classifier(TokenClassifier, LabelledTrunk):
+    """It inherits both halves, since the original's parameters have no prefix."""
+
+    tokens = LabelledTrunk.tokens

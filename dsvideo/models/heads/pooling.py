@@ -51,3 +51,15 @@ def make_pool(pooling: Pooling, encoder: Encoder) -> nn.Module:
     if pooling == "attentive":
         return AttentivePool(encoder)
     return MeanPool() if pooling == "mean" else FirstToken()
+
+
+class Standardise(nn.Module):
+    """Gives each channel of the tokens a mean of 0 and a deviation of 1 over the training videos. It never trains."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.offset = nn.Parameter(torch.empty(width), requires_grad=False)
+        self.scale = nn.Parameter(torch.empty(width), requires_grad=False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return (tokens - self.offset).mul_(self.scale)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dsvideo.parts.stages import Pass
 from dsvideo.plan.cost.activations import Turn, activations
 from dsvideo.plan.deepspeed.layout import Layout, largest_stage, largest_tensor
 from dsvideo.plan.hardware.machine import Machine
@@ -14,7 +15,7 @@ NCCL_BUFFERS = 400_000_000
 HEADROOM = 0.1  # of the tensors, for the caching allocator's fragmentation
 PROCESS = 1_500_000_000  # a rank's interpreter and libraries, resident on the host
 WORKER = 150_000_000  # a decoding process with a 720p video open
-TENSOR_TERMS = ("parameters", "gradients", "optimiser", "buckets", "activations")
+TENSOR_TERMS = ("parameters", "gradients", "optimiser", "buckets", "activations", "encoder")
 _FP32 = 4  # bytes
 # Bytes of both moments of a parameter. In 8 bits, a block of 128 values shares two more bytes.
 _MOMENTS = {"adamw": 2 * _FP32, "adamw8bit": 2 * (1 + 2 / 128)}
@@ -40,7 +41,7 @@ class Memory:
     @property
     def gpu_tensor_bytes(self) -> int:
         """The part that `torch.cuda.max_memory_allocated` sees."""
-        return sum(self.gpu[term] for term in TENSOR_TERMS)
+        return sum(self.gpu.get(term, 0) for term in TENSOR_TERMS)
 
 
 class _Gathered(NamedTuple):
@@ -79,6 +80,8 @@ def estimate(
     if compiled and layout.stage == 3:  # A compiled block may keep views of its gathered weights.
         gpu["buckets"] += layout.element * load.parameters
     gpu["activations"] = activation_bytes
+    if load.outside:
+        gpu["encoder"] = _outside_bytes(load, layout.element)
     gpu["headroom"] = HEADROOM * sum(gpu.values())
     gpu["context"] = context_bytes(machine.gpus) if on_gpu else 0
 
@@ -89,6 +92,13 @@ def estimate(
     host["processes"] = PROCESS
     whole_host = {term: int(size * machine.gpus_per_host) for term, size in host.items()}
     return Memory({term: int(size) for term, size in gpu.items()}, whole_host)
+
+
+def _outside_bytes(load: Workload, element: int) -> float:
+    """A frozen encoder's weights, and the one clip that it may be working on at any moment of an update."""
+    stages = load.outside_stages
+    working = max(stage.forward_only(Pass(1, element)) for stage in stages)
+    return element * sum(stage.parameters + stage.table for stage in stages) + load.clip_bytes + working
 
 
 def _states(load: Workload, layout: Layout, ranks: int) -> tuple[_Terms, _Terms]:
@@ -143,7 +153,7 @@ def _loader_bytes(load: Workload, batch_size: int, workers: int) -> int:
     batched = 4 * batch_size  # Micro-batches are queued, being joined and being copied.
     if load.feed.mixed:
         batched *= 2
-    return (decoded + batched) * load.clip_bytes + workers * WORKER
+    return (decoded + batched) * (load.clip_bytes + load.token_bytes) + workers * WORKER
 
 
 def _working_peak(load: Workload, layout: Layout, ranks: int, turns: list[Turn]) -> float:

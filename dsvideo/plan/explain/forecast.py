@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import ceil
+from math import ceil, prod
 from typing import Any
 
 from dsvideo.plan.cost.speed import DECODE_SECONDS, traffic
@@ -28,6 +28,7 @@ class Forecast:
     plan: Plan
     videos: int
     unknown_start: str | None = None  # why the shape of the starting weights is not known
+    held_out: int = 0  # videos
 
     def facts(self, flags: Mapping[str, Any]) -> dict[str, Any]:
         """`flags` are what the user set, to be repeated in the command."""
@@ -40,6 +41,7 @@ class Forecast:
             "days_low": self._shortest_seconds / _DAY,
             "days_high": self._longest_seconds / _DAY,
             "clips_per_s": self._clips / self._shortest_seconds,
+            **self._encoding_facts,
             "decoding_cores": self._cores_needed,
             "traffic_bytes": {str(stage): int(traffic(load, plan.layout, stage, plan.split())) for stage in (1, 2, 3)},
             "notes": summary.notes(plan, self.settings.options.batch_size) + self._notes(flags),
@@ -55,6 +57,12 @@ class Forecast:
             f"predicted {self._duration} for {self.videos:,} videos: "
             f"up to {facts['clips_per_s']:,.1f} clips/s of {facts['flops_per_clip'] / 1e9:,.0f} GFLOP"
         )
+        if self._encodings:
+            fastest, slowest = (show_seconds(self._encoding_seconds(at)) for at in (BEST_EFFICIENCY, WORST_EFFICIENCY))
+            lines["tokens"] = (
+                f"{self._encodings:,} clips are encoded once, in a predicted {fastest} to {slowest} of that time, "
+                f"and take {show_bytes(facts['cache_bytes'])} in the cache"
+            )
         lines["rate"] = self._rate(timed_on)
         lines["decoding"] = (
             f"cores needed to keep up: {self._cores_needed:,}, or about a quarter after `dsvideo prepare`"
@@ -68,13 +76,49 @@ class Forecast:
         return f"{summary.table(lines)}{notes}\n\n{self._memory_table()}\n\n{verdict}"
 
     @property
-    def _decodes(self) -> int:
+    def _draws(self) -> int:
+        """Of videos, in the whole run. Folds and the last model together draw as many as so many whole runs do."""
+        return self.plan.schedule.batches * self.plan.recipe.global_batch * (self.plan.recipe.folds or 1)
+
+    @property
+    def _encodings(self) -> int:
+        """How many clips go through a frozen encoder once and are kept."""
+        load, views = self.plan.workload, prod(self.plan.architecture.clip.views)
+        held_out = self.videos if self.plan.recipe.folds and views > 1 else self.held_out
+        return load.kept_views and load.kept_views * self.videos + views * held_out
+
+    @property
+    def _encoded_again(self) -> float:
+        """How many draws find no tokens, because the cache is too small for all."""
+        needed = self._encodings * self.plan.workload.token_bytes
+        return needed and self._draws * max(0, 1 - self.settings.options.cache_size / needed)
+
+    def _encoding_seconds(self, efficiency: float) -> float:
+        machine = self._at(efficiency).machine
+        return (self._encodings + self._encoded_again) * self.plan.workload.outside_flops / machine.flops / machine.gpus
+
+    @property
+    def _encoding_facts(self) -> dict[str, float]:
+        facts = {
+            "encoded_clips": self._encodings,
+            "cache_bytes": self._encodings * self.plan.workload.token_bytes,
+            "encoding_seconds_low": self._encoding_seconds(BEST_EFFICIENCY),
+            "encoding_seconds_high": self._encoding_seconds(WORST_EFFICIENCY),
+        }
+        return facts if self._encodings else {}
+
+    def _seconds(self, efficiency: float) -> float:
+        return self._at(efficiency).seconds * (self.plan.recipe.folds or 1) + self._encoding_seconds(efficiency)
+
+    @property
+    def _decodes(self) -> float:
         """How often a video is decoded in the whole run."""
-        return self.plan.schedule.batches * self.plan.recipe.global_batch
+        only_tokens = self._encodings and self.plan.workload.sample_bytes == self.plan.workload.token_bytes
+        return self._encodings + self._encoded_again if only_tokens else self._draws
 
     @property
     def _clips(self) -> int:
-        return self._decodes * self.plan.recipe.num_sample
+        return self._draws * self.plan.recipe.num_sample
 
     @property
     def _cores_needed(self) -> int:
@@ -101,12 +145,12 @@ class Forecast:
 
     @cached_property
     def _shortest_seconds(self) -> float:
-        return self._at(BEST_EFFICIENCY).seconds
+        return self._seconds(BEST_EFFICIENCY)
 
     @property
     def _longest_seconds(self) -> float:
         """At the pace of the slowest published run, or of the loader if that is slower still."""
-        return max(self._at(WORST_EFFICIENCY).seconds, self._loader_seconds)
+        return max(self._seconds(WORST_EFFICIENCY), self._loader_seconds)
 
     @property
     def _duration(self) -> str:
@@ -140,6 +184,8 @@ class Forecast:
                 f"and with {self._decoding_cores} the run takes at least {show_seconds(self._loader_seconds)}. "
                 "Raise --num_workers if there are cores for them, or run `dsvideo prepare` first."
             )
+        if self._encoded_again:
+            notes.append("The tokens outgrow --cache_size, so some are encoded again and again. Raise it.")
         if machine.card and plan.layout.precision == "fp32" and not machine.efficiency:
             notes.append("The time assumes half precision, and fp32 is slower. --trial times it.")
         allowed = chosen_cards() or []

@@ -10,7 +10,7 @@ def facts(plan: Plan) -> dict[str, Any]:
     split, layout, memory = plan.split(), plan.layout, plan.memory
     return {
         "fits": plan.fits,
-        "parameters": plan.workload.parameters,
+        "parameters": plan.workload.model_parameters,
         "global_batch": plan.recipe.global_batch,
         "clips_per_update": split.clips,
         "gpus": plan.machine.gpus,

@@ -7,30 +7,21 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, field_validator, model_validator
 
 from dsvideo.errors import UserError
-from dsvideo.settings.fields import Recipe
 from dsvideo.settings.models import LABEL_KINDS, Pooling, ProblemType, Sampling
 from dsvideo.settings.reading import LabelKind
-from dsvideo.settings.values import Amount, Classes, Count, Positive, Share, TokenShare, Whole, setting
+from dsvideo.settings.values import Amount, Classes, Positive, Share, TokenShare, setting
+from dsvideo.tasks.tuning import TuningRecipe
 
 
-class FinetuneRecipe(Recipe):
+class FinetuneRecipe(TuningRecipe):
     task = "finetune"
     shipped = Path(__file__).with_name("recipes")
     run_name = "finetune_{recipe}"
     watch_only = frozenset({"best_by", "centre_validation"})
     earlier_defaults: ClassVar[dict[str, Any]] = {"centre_validation": True}
-    uses_labels = True
 
-    global_batch: Annotated[Count, Field(le=2**20)] = setting(512, "videos per update; the rate scales with it")
-    epochs: Count = setting(100, "passes over the data")
-    opt_betas: tuple[Share, Share] = setting((0.9, 0.999), "AdamW's two betas")
-    lr: Amount = setting(1e-3, "peak rate per 256 videos")
-    min_lr: Amount = setting(1e-6, "final rate per 256 videos")
-    warmup_epochs: Whole = setting(5, "epochs of linear warm-up")
     nb_classes: Classes | None = setting(None, "classes; found from the data unless set")
     sampling: Sampling = setting("dense", "frames at a stride, or one per equal segment")
-    layer_decay: Annotated[Positive, Field(le=1)] = setting(0.75, "each block's rate over the next one's")
-    drop_path: Share = setting(0.1, "drop-path rate of the last block")
     fc_drop_rate: Share = setting(0.0, "dropout before the head")
     smoothing: Share = setting(0.1, "label smoothing")
     mixup: Amount = setting(0.8, "mixup's alpha; 0 turns it off")
@@ -39,8 +30,6 @@ class FinetuneRecipe(Recipe):
     crop_scale: Annotated[Positive, Field(le=1)] = setting(0.08, "least area of the random crop")
     hflip: bool = setting(True, "flip half of the clips")
     reprob: Annotated[Amount, Field(le=1)] = setting(0.25, "chance of random erasing")
-    linear_probe: bool = setting(False, "train the head alone")
-    train_blocks: Whole | None = setting(None, "train only the last N blocks and the head")
     pooling: Pooling = setting("mean", "how the tokens become one vector: mean or attentive")
     keep_tokens: TokenShare = setting(1.0, "share of each clip's tokens to use: those that move most")
     problem_type: ProblemType = setting(
@@ -60,8 +49,6 @@ class FinetuneRecipe(Recipe):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.linear_probe and self.train_blocks:
-            raise UserError(f"--linear_probe contradicts --train_blocks {self.train_blocks}. Give one of them.")
         if self.balance and self.label_kind == "numbers":
             raise UserError("--balance draws classes evenly, and a regression has none. Leave it out.")
         return self
@@ -77,19 +64,8 @@ class FinetuneRecipe(Recipe):
 
     @property
     def mixes(self) -> bool:
-        """Whether each clip is blended with a partner."""
         return bool(self.mixup or self.cutmix)
 
     @property
     def label_kind(self) -> LabelKind:
         return LABEL_KINDS[self.problem_type]
-
-    @property
-    def trains_everything(self) -> bool:
-        return not self.linear_probe and self.train_blocks is None
-
-    def frozen_blocks(self, depth: int) -> int:
-        """How many of an encoder's `depth` blocks are not trained."""
-        if self.linear_probe:
-            return depth
-        return 0 if self.train_blocks is None else depth - self.train_blocks

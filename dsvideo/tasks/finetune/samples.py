@@ -1,6 +1,5 @@
 """A sample of fine-tuning: an augmented clip, its label, its partner in mixing, and what is dropped."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 from dsvideo.data.sampling.clips import ClipSpec, finetune_clips
 from dsvideo.data.sampling.sampler import Stream, random
 from dsvideo.data.sampling.samples import Draw, Sample, Samples, Slice
-from dsvideo.data.video import Video
 from dsvideo.settings.values import Size
 from dsvideo.tasks.drops import drop_factors, path_rates
 from dsvideo.tasks.finetune.labels import labels_of
@@ -17,7 +15,7 @@ from dsvideo.tasks.finetune.recipe import FinetuneRecipe
 
 
 class LabelledSamples(Samples[FinetuneRecipe]):
-    def training_job(self, spec: ClipSpec, seed: tuple[int, ...]) -> Callable[[Video], np.ndarray]:
+    def training_job(self, spec: ClipSpec, seed: tuple[int, ...]) -> partial[np.ndarray]:
         recipe = self.recipe
         spec = spec.but(aa=recipe.aa, hflip=recipe.hflip, reprob=recipe.reprob, crop_scale=recipe.crop_scale)
         return partial(finetune_clips, spec=spec, seed=seed, repeats=self.repeats)

@@ -1,6 +1,5 @@
 """Fine-tuning as the engine and the loop see it."""
 
-import re
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -15,7 +14,7 @@ from dsvideo.data.sampling.sampler import BalancedSampler, Order
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.sources.segments import typical_seconds
 from dsvideo.errors import UserError, did_you_mean
-from dsvideo.models.heads.classifier import Classifier
+from dsvideo.models.heads.classifier import Classifier, TokenClassifier
 from dsvideo.models.layers.linear import Linear
 from dsvideo.models.layers.motion import blended, distances, strongest
 from dsvideo.plan.workload import Workload
@@ -27,14 +26,13 @@ from dsvideo.tasks.finetune.labels import LABELS, labels_of
 from dsvideo.tasks.finetune.recipe import FinetuneRecipe
 from dsvideo.tasks.finetune.samples import LabelledSamples
 from dsvideo.tasks.finetune.workload import FinetuneWorkload
-from dsvideo.tasks.task import BestScore, Forward, Measured, Observed, Task, Validation
+from dsvideo.tasks.labelled import TuningTask
+from dsvideo.tasks.task import BestScore, Forward, Measured, Observed, Validation
 
 _UNEVEN = 2  # Classes get a note once the largest is more than this many times the smallest.
-_EMBEDDING = ("patch_embed.", "positions.")
-_HEAD = ("pool.", "head.")
 
 
-class ClassificationTask(Task[FinetuneRecipe]):
+class ClassificationTask(TuningTask[FinetuneRecipe]):
     """Learns labels of any problem type. A subclass may override `head`, `loss` and `score`.
 
     Those three are the public part of this class. They must treat each clip by itself and draw no random numbers.
@@ -99,8 +97,14 @@ class ClassificationTask(Task[FinetuneRecipe]):
         seconds = typical_seconds(data.train) if recipe.sampling == "segments" else None
         return {"window_seconds": seconds, **LABELS[recipe.problem_type].fit(data.train)}
 
-    def build_model(self) -> Classifier:
-        model = Classifier(self.architecture)
+    def build_model(self) -> TokenClassifier:
+        return self._with_head(TokenClassifier) if self.encoder else self.build_published()
+
+    def build_published(self) -> TokenClassifier:
+        return self._with_head(Classifier)
+
+    def _with_head(self, kind: type[TokenClassifier]) -> TokenClassifier:
+        model = kind(self.architecture)
         model.head = self._new_head()
         return model
 
@@ -128,7 +132,7 @@ class ClassificationTask(Task[FinetuneRecipe]):
     def losses(self, model: Forward, batch: Batch) -> Tensor:
         drops = batch.get("paths"), batch.get("dropout")
         if "mix" not in batch:
-            outputs = model(batch["clips"], *drops, standardised=True).float()
+            outputs = model(self.inputs(batch), *drops, standardised=True).float()
             return self._checked_loss(outputs, batch["labels"])
         kept, partner_share = self._kept_of_mixture(batch)
         clips = batch["clips"].float().lerp_(batch["partners"].float(), batch["mix"][:, None, None])
@@ -146,29 +150,14 @@ class ClassificationTask(Task[FinetuneRecipe]):
         share_by_place = F.avg_pool2d(mix, encoder.patch_size).flatten(1)
         return kept, share_by_place.gather(1, kept % share_by_place.shape[1]).mean(dim=1)
 
-    def rate_scale(self, name: str) -> float:
-        if self.recipe.linear_probe:
-            return float(name.startswith(_HEAD))
-        depth = self.architecture.encoder.depth
-        if block := re.match(r"blocks\.(\d+)\.", name):
-            layer = int(block[1])
-        elif name.startswith(_EMBEDDING):
-            layer = -1
-        elif name.startswith("norm."):  # Unlike `fc_norm`, this one is pretrained, so it gets the last block's rate.
-            return self.recipe.layer_decay
-        else:
-            return 1.0
-        frozen = self.recipe.frozen_blocks(depth)
-        return 0.0 if frozen and layer < frozen else self.recipe.layer_decay ** (depth - layer)
-
     def notes(self, data: Datasets, options: Options) -> list[str]:
         notes = super().notes(data, options)
         if not options.finetune:
             notes.append("No --finetune, so the classifier starts from random weights.")
-        if not data.val:
+        if not (data.val or self.recipe.folds):
             notes.append(
                 "No videos are held out, so nothing will show whether the model works. "
-                "Give --val_share 0.2 or --val_path."
+                "Give --folds 5, --val_share 0.2 or --val_path."
             )
         sizes = [len(rows) for rows in self._labels.members(data.train) if len(rows)]
         if sizes and max(sizes) > _UNEVEN * min(sizes) and not self.recipe.balance:
@@ -190,7 +179,8 @@ class ClassificationTask(Task[FinetuneRecipe]):
         samples = self.held_out_samples(data.val, options, views, mixup=0, cutmix=0, drop_path=0, fc_drop_rate=0)
         unsmoothed = copy(self)
         unsmoothed.recipe = self.recipe.but(smoothing=0)
-        return [Validation(samples, unsmoothed._observe, partial(self._scores, views=samples.repeats), self._describe)]
+        score, answers = partial(self._scores, views=samples.repeats), partial(self._answers, views=samples.repeats)
+        return [Validation(samples, unsmoothed._observe, score, self._describe, answers=answers)]
 
     def _checked_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """A mean in place of one loss for each clip would let fillers and unreadable videos count."""
@@ -218,22 +208,21 @@ class ClassificationTask(Task[FinetuneRecipe]):
         return BestScore(f"val_{key}", choices[key])
 
     def _observe(self, model: Forward, batch: Batch) -> Observed:
-        outputs = model(batch["clips"], standardised=True).float()
+        outputs = model(self.inputs(batch), standardised=True).float()
         return {"outputs": outputs, "labels": batch["labels"], "losses": self._checked_loss(outputs, batch["labels"])}
 
-    def _scores(self, observed: Observed, views: int) -> Measured:
+    def _answers(self, observed: Observed, views: int) -> Observed:
         """As in `evaluate`, a video's answer is the mean of its views' answers."""
-        by_view, labels, problem = (
-            observed["outputs"].unflatten(0, (-1, views)),
-            observed["labels"][::views],
-            self._problem,
-        )
-        truth = self._labels.in_own_units(labels).numpy()
-        answers = problem.condense(problem.outputs(self._labels.in_own_units(by_view).numpy()).mean(axis=1))
-        outputs = by_view.mean(dim=1)
+        by_view = self._labels.in_own_units(observed["outputs"].unflatten(0, (-1, views))).numpy()
+        answers = self._problem.condense(self._problem.outputs(by_view).mean(axis=1))
+        return {"rows": observed["rows"][::views], "answers": torch.from_numpy(answers)}
+
+    def _scores(self, observed: Observed, views: int) -> Measured:
+        outputs, labels = observed["outputs"].unflatten(0, (-1, views)).mean(dim=1), observed["labels"][::views]
+        truth, answers = self._labels.in_own_units(labels).numpy(), self._answers(observed, views)["answers"].numpy()
         scores = {
             "loss": observed["losses"].double().mean().item(),
-            **problem.scores(truth, answers, outputs.shape[1]),
+            **self._problem.scores(truth, answers, outputs.shape[1]),
             "score": self.score(outputs, labels),
         }
         known = {f"val_{key}": float(value) for key, value in scores.items() if value is not None}

@@ -23,7 +23,7 @@ _FOLDS = 5
 
 class ProbeSamples(Samples[PretrainRecipe]):
     def extras(self, part: Slice, draw: Draw, partner: Draw) -> Sample:
-        return {"rows": np.int64(draw.row or 0)}
+        return {}
 
 
 def read_probe_videos(recipe: PretrainRecipe, options: Options) -> VideoIndex:
@@ -50,7 +50,7 @@ def _groups(recipe: PretrainRecipe, index: VideoIndex) -> np.ndarray:
 
 
 def _observe(model: Forward, batch: Batch) -> Observed:
-    return {"features": model.features(batch["clips"]).float(), "rows": batch["rows"]}
+    return {"features": model.features(batch["clips"]).float()}
 
 
 def _score(observed: Observed, labels: np.ndarray, groups: np.ndarray) -> Measured:

@@ -1,6 +1,5 @@
 """A sample of pretraining: a cropped clip and its mask."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -8,14 +7,13 @@ import numpy as np
 from dsvideo.data.sampling.clips import ClipSpec, pretrain_clips
 from dsvideo.data.sampling.sampler import Stream, random
 from dsvideo.data.sampling.samples import Draw, Sample, Samples, Slice
-from dsvideo.data.video import Video
 from dsvideo.tasks.drops import drop_factors, path_rates
 from dsvideo.tasks.pretrain.masks import Mask, motion_mask, random_mask, tube_mask
 from dsvideo.tasks.pretrain.recipe import PretrainRecipe
 
 
 class MaskedSamples(Samples[PretrainRecipe]):
-    def training_job(self, spec: ClipSpec, seed: tuple[int, ...]) -> Callable[[Video], np.ndarray]:
+    def training_job(self, spec: ClipSpec, seed: tuple[int, ...]) -> partial[np.ndarray]:
         return partial(pretrain_clips, spec=spec, seed=seed, repeats=self.repeats)
 
     def extras(self, part: Slice, draw: Draw, partner: Draw) -> Sample:

@@ -17,7 +17,7 @@ Shapes = Mapping[str, Sequence[int]]
 
 _ENCODER_FIELDS = ("encoder_embed_dim", "encoder_depth", "encoder_num_heads", "patch_size", "tubelet_size")
 _TRUNK = ("patch_embed.", "positions.", "blocks.")
-_WHERE_BOTH_HAVE_THEM = ("norm.", "fc_norm.", "pool.")
+_WHERE_BOTH_HAVE_THEM = ("norm.", "fc_norm.", "pool.", "standardise.")
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,8 @@ def _usable_labels(
         return {}, f"Its {len(trained.classes)} classes are not these {len(target.classes)}."
     if trained.problem_type != target.problem_type:
         return {}, f"Its head was trained for {trained.problem_type}."
+    if trained.standardise != target.standardise:
+        return {}, f"Its head was trained with standardise {trained.standardise}."
     # Attentive pooling starts out as the mean, so a head that was trained on the mean suits it.
     if trained.pooling != target.pooling and (trained.pooling, target.pooling) != ("mean", "attentive"):
         return {}, f"Its head was trained with {trained.pooling} pooling."

@@ -82,6 +82,7 @@ def cannot_hold(architecture: Architecture) -> list[str]:
         f"{'learnt' if encoder.positions == 'separable' else encoder.positions} positions": encoder.positions
         != "fixed",
         "a choice of tokens (--keep_tokens 1 uses them all)": encoder.keep_tokens < 1,
+        "standardised tokens": isinstance(head, LabelHead) and head.standardise,
         "attentive pooling": pooling == "attentive",
         "a norm before the pooling": pooling not in (None, "first") and encoder.norm_before_pooling,
         "a norm after the first token": pooling == "first" and not encoder.norm_before_pooling,

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from dsvideo.data.decode import decord_track, scan, track
-from dsvideo.data.decode.cache import cache_folder
+from dsvideo.data.decode.cache import TABLES
 from dsvideo.data.decode.read import probe, read_frames, with_reader
 from dsvideo.data.decode.track import Track
 from dsvideo.data.video import Video
@@ -78,7 +78,7 @@ def test_after_its_first_use_a_clip_reads_only_its_own_packets(tmp_path, monkeyp
 
 def test_short_files_leave_nothing_in_the_cache(tmp_path):
     probe(Video(str(write(tmp_path / "a.mp4"))))
-    assert not cache_folder().exists()
+    assert not TABLES.folder.exists()
 
 
 def test_a_replaced_file_is_scanned_again_even_with_its_old_date(tmp_path, everything_is_long):
@@ -87,13 +87,13 @@ def test_a_replaced_file_is_scanned_again_even_with_its_old_date(tmp_path, every
     assert numbers(read_frames(Video(str(path)), lambda count: [count - 1])) == [39]
     os.utime(write(path, 50, first=100), ns=(old.st_atime_ns, old.st_mtime_ns))
     assert numbers(read_frames(Video(str(path)), lambda count: [count - 1])) == [149]
-    assert len(list(cache_folder().iterdir())) == 1
+    assert len(list(TABLES.folder.iterdir())) == 1
 
 
 def test_a_damaged_entry_is_made_again(tmp_path, everything_is_long):
     video = Video(str(write(tmp_path / "a.mp4")))
     probe(video)
-    (entry,) = cache_folder().iterdir()
+    (entry,) = TABLES.folder.iterdir()
     whole = entry.read_bytes()
     for damaged in (b"", whole[:50], whole[:-100], b"[1]\n"):
         entry.write_bytes(damaged)
