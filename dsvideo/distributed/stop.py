@@ -1,23 +1,13 @@
 """Requests to stop: signals, a launcher that has died, the time limit, and errors on one rank."""
 
 import signal
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from dsvideo.distributed.launchers import Launcher
+from dsvideo.distributed.signals import handling
 from dsvideo.distributed.world import World
-
-_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP)
-
-
-def _signals_to_catch() -> list[signal.Signals]:
-    if threading.current_thread() is not threading.main_thread():
-        return []  # Python lets only the main thread set handlers.
-    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # The run was started under `nohup`.
-        return [number for number in _SIGNALS if number != signal.SIGHUP]
-    return list(_SIGNALS)
 
 
 class Stop:
@@ -26,6 +16,7 @@ class Stop:
     def __init__(self, world: World, launcher: Launcher) -> None:
         self._world, self._launcher = world, launcher
         self.deadline = float("inf")  # on the monotonic clock
+        self._handlers = ExitStack()
         self._reason: str | None = None
         self._error: str | None = None
         self.reason: str | None = None  # once agreed
@@ -33,15 +24,19 @@ class Stop:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        def ask(number: int, _: object) -> None:
-            self._reason = self._reason or signal.Signals(number).name
-
-        before = {number: signal.signal(number, ask) for number in _signals_to_catch()}
-        try:
+        """Remember SIGUSR1, a scheduler's warning, until the run can save."""
+        with self._handlers:
+            self._handlers.enter_context(handling([signal.SIGUSR1], self._ask))
             yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+
+    def save_before_ending(self) -> None:
+        """From now on there is something to lose, so the signals that would end the process are requests too."""
+        under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        numbers = [signal.SIGTERM, signal.SIGINT] if under_nohup else [signal.SIGTERM, signal.SIGINT, signal.SIGHUP]
+        self._handlers.enter_context(handling(numbers, self._ask))
+
+    def _ask(self, number: int, _: object) -> None:
+        self._reason = self._reason or signal.Signals(number).name
 
     def fail(self, error: str) -> None:
         """Stop, save, and then end with this error."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from dsvideo.data.decode.pool import Pool
 from dsvideo.data.decode.read import check_decoder
 from dsvideo.data.provenance import Provenance
-from dsvideo.distributed.hardware import find_machine
+from dsvideo.distributed.hardware import check_compiler, find_machine
 from dsvideo.distributed.launchers import Launcher
 from dsvideo.distributed.stop import Stop
 from dsvideo.distributed.world import World, join
@@ -73,6 +73,9 @@ class Run:
         world, stop = self.world, Stop(self.world, self.launcher)
         with ExitStack() as stack:
             stack.enter_context(stop.listening())
+            if self.settings.options.compile:
+                with world.together():
+                    check_compiler(world.device)
             job, read_weights = self._prepare(stack)
             if job.start and job.done >= job.last:
                 world.from_first(lambda: resume.finish_without_training(job))
@@ -105,6 +108,7 @@ class Run:
                 recorder = Recorder(job, engine, monitors, read_weights)
                 del read_weights  # This frees the file that the weights came from.
                 stack.callback(recorder.close)
+                stop.save_before_ending()
                 Loop(job, engine, recorder, pool, stop).run(on_update)
         if stop.error:
             raise (ReportedElsewhere if world.rank else UserError)(stop.error)
