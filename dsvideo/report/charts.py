@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from dsvideo.report import thin
-from dsvideo.report.history import Column
-from dsvideo.report.runs import Run
-from dsvideo.scores import PROBLEMS, Score
+from dsvideo.report.history import SCORES, Column
+from dsvideo.report.runs import ReportedRun
+from dsvideo.scores import Score
 
 _STYLE = {
     "svg.fonttype": "none",
@@ -53,9 +53,8 @@ def _score_chart(score: Score) -> Chart:
 
 
 _LOSS = Chart("loss", "Loss", "○ held-out loss", "val_zero_loss", "that of predicting zero", log_from=100)
-_SCORES = [_score_chart(score) for problem in PROBLEMS.values() for score in problem.headline]
 _OTHERS = (
-    *(chart for chart in _SCORES if chart.key not in ("val_top5", "val_macro_f1", "val_spearman")),
+    *(_score_chart(score) for score in SCORES if score.key not in ("top5", "macro_f1", "spearman")),
     Chart("probe_top1", "Probe top-1", "a simple classifier on the frozen features", "probe_chance", "chance"),
     Chart("lr", "Learning rate", "before layer decay", from_zero=True),
     Chart("grad_norm", "Gradient norm", "before clipping", log_from=100),
@@ -64,7 +63,7 @@ _OTHERS = (
 )
 
 
-def choose(runs: Sequence[Run]) -> list[tuple[Chart, list[Run]]]:
+def choose(runs: Sequence[ReportedRun]) -> list[tuple[Chart, list[ReportedRun]]]:
     """The charts that have something to show, each with its runs."""
     started = [run for run in runs if len(run.history)]
     chosen = list(_loss_charts(started))
@@ -75,7 +74,7 @@ def choose(runs: Sequence[Run]) -> list[tuple[Chart, list[Run]]]:
     return chosen
 
 
-def _with_key(chart: Chart, runs: Sequence[Run]) -> Chart:
+def _with_key(chart: Chart, runs: Sequence[ReportedRun]) -> Chart:
     """The caption explains those marks that the chart really has."""
     parts = [chart.caption]
     if any(_baseline(chart, run) is not None for run in runs):
@@ -87,14 +86,14 @@ def _with_key(chart: Chart, runs: Sequence[Run]) -> Chart:
     return replace(chart, caption="; ".join(parts))
 
 
-def _baseline(chart: Chart, run: Run) -> float | None:
+def _baseline(chart: Chart, run: ReportedRun) -> float | None:
     if not isinstance(chart.baseline, str):
         return chart.baseline
     logged = run.history.known(chart.baseline)
     return logged[-1] if len(logged) else None
 
 
-def _loss_charts(runs: Sequence[Run]) -> Iterator[tuple[Chart, list[Run]]]:
+def _loss_charts(runs: Sequence[ReportedRun]) -> Iterator[tuple[Chart, list[ReportedRun]]]:
     """One for each objective, because a reconstruction error and a cross-entropy do not belong on one axis."""
     objectives = dict.fromkeys(run.objective for run in runs)
     for objective in objectives:
@@ -109,7 +108,7 @@ def _loss_charts(runs: Sequence[Run]) -> Iterator[tuple[Chart, list[Run]]]:
             yield replace(chart, title=f"{chart.title}, close up", caption=caption, until=until), shown
 
 
-def draw(chart: Chart, runs: Sequence[Run]) -> str:
+def draw(chart: Chart, runs: Sequence[ReportedRun]) -> str:
     with matplotlib.style.context(["default", _STYLE]):
         figure = Figure(figsize=(5, 2.9))
         axes = figure.add_axes((0.125, 0.14, 0.85, 0.84), frameon=False, xlabel="epochs")
@@ -124,7 +123,7 @@ def draw(chart: Chart, runs: Sequence[Run]) -> str:
     return _inline(svg.getvalue())
 
 
-def _plot(axes: Axes, chart: Chart, run: Run) -> None:
+def _plot(axes: Axes, chart: Chart, run: ReportedRun) -> None:
     def series(key: str) -> tuple[Column, Column]:
         x, y = run.series(key)
         return x[x <= chart.until], y[x <= chart.until]
@@ -145,7 +144,7 @@ def _plot(axes: Axes, chart: Chart, run: Run) -> None:
         axes.plot(run.ends[-1], run.history.final_top1, "*", ms=9, color=run.colour)
 
 
-def _curve(axes: Axes, x: Column, y: Column, run: Run, circled: bool, width: float = 1.3) -> None:
+def _curve(axes: Axes, x: Column, y: Column, run: ReportedRun, circled: bool, width: float = 1.3) -> None:
     if np.isnan(y).all():
         return
     if len(x) > thin.BUCKETS:

@@ -1,18 +1,17 @@
 """The numbers of a report that are not curves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dsvideo.parts import Architecture
-from dsvideo.report.runs import Run
+from dsvideo.report.runs import ReportedRun
 from dsvideo.runs.config import Config
 from dsvideo.settings.units import show_seconds
 
 PHASES = {"data_wait": "waiting for data", "compute": "compute", "communication": "communication"}
-COLUMNS = (
+_COLUMNS = (
     *("task", "engine", "batch", "updates", "epochs", "loss", "held-out loss"),
     *("best top-1", "largest class", "final top-1", "probe top-1", "skipped", "clips/s", "time"),
 )
@@ -23,21 +22,20 @@ _LAST_VALUES = {
 }
 
 
-@dataclass(frozen=True)
-class Memory:
-    of: str
-    planned: float
-    actual: float
-    available: float | None = None
+def overview(runs: Sequence[ReportedRun]) -> dict[str, list[str]]:
+    """The table of runs, by column."""
+    rows = [summary(run) for run in runs]
+    return {key: [row.get(key, "") for row in rows] for key in _COLUMNS if any(key in row for row in rows)}
 
 
-def summary(run: Run) -> dict[str, str]:
+def summary(run: ReportedRun) -> dict[str, str]:
     """The run's row of the table, without the cells that it has nothing for."""
     history = run.history
     cells = {}
     if run.config:
         resolved, plan = run.config.resolved, run.config.resolved.plan
-        cells["task"] = f"{_task(run.config)}, {_model(run.config)}, {plan.parameters / 1e6:,.1f}M parameters"
+        trained = _as_trained(run.config)
+        cells["task"] = f"{trained['task']}, {trained['model']}, {plan.parameters / 1e6:,.1f}M parameters"
         offload = ", offloaded" if plan.offload_optimizer else ""
         cells["engine"] = f"{plan.gpus} x {resolved.device}, ZeRO-{plan.zero_stage}{offload}, {plan.precision}"
         cells["batch"] = f"{plan.clips_per_update:,}"
@@ -65,7 +63,7 @@ def summary(run: Run) -> dict[str, str]:
     return cells
 
 
-def notes(run: Run) -> list[str]:
+def notes(run: ReportedRun) -> list[str]:
     history = run.history
     counts = {
         "Lines left out because they hold no metrics": history.damaged,
@@ -78,29 +76,33 @@ def notes(run: Run) -> list[str]:
     return lines
 
 
-def time_shares(run: Run) -> dict[str, float]:
+def time_shares(run: ReportedRun) -> dict[str, float]:
     """Of the time inside updates, so a slow update counts for more than a quick one."""
     spent = {phase: float(np.nansum(run.history[phase] * run.history["seconds"])) for phase in PHASES}
     total = sum(spent.values())
     return {phase: seconds / total for phase, seconds in spent.items()} if total > 0 else {}
 
 
-def memory(run: Run) -> Memory | None:
-    """The peak, beside the part of the plan that predicts the same thing."""
+def memory(run: ReportedRun) -> tuple[str, dict[str, float]] | None:
+    """What was measured, and its peak beside the part of the plan that predicts the same thing."""
     peaks = run.history.known("peak_memory_bytes")
     if not run.config or not len(peaks):
         return None
     plan = run.config.resolved.plan
     if run.config.resolved.device == "cuda":
-        return Memory("tensors on one GPU", plan.gpu_tensor_bytes, peaks.max(), plan.gpu_memory)
-    return Memory("one rank's resident set", plan.gpu_bytes + plan.host_bytes * plan.hosts / plan.gpus, peaks.max())
+        card = {"available": plan.gpu_memory} if plan.gpu_memory else {}
+        return "tensors on one GPU", {"planned": plan.gpu_tensor_bytes, "actual": peaks.max(), **card}
+    planned = plan.gpu_bytes + plan.host_bytes * plan.hosts / plan.gpus
+    return "one rank's resident set", {"planned": planned, "actual": peaks.max()}
 
 
-def settings(runs: Sequence[Run]) -> dict[str, list[str]]:
-    """Each setting's value in each of the runs that have a config."""
+def settings(runs: Sequence[ReportedRun]) -> dict[str, dict[str, list[str]]]:
+    """Two tables, by their titles, of each setting's value in each of the runs that have a config."""
     configs = [_as_trained(run.config) for run in runs if run.config]
     keys = dict.fromkeys(key for config in configs for key in config)
-    return {key: [_show(config.get(key)) for config in configs] for key in keys}
+    every = {key: [_show(config.get(key)) for config in configs] for key in keys}
+    differing = {key: values for key, values in every.items() if len(set(values)) > 1}
+    return {"Settings that differ": differing, "All settings": every}
 
 
 def _show(value: object) -> str:
@@ -111,21 +113,10 @@ def _show(value: object) -> str:
 
 def _as_trained(config: Config) -> dict[str, Any]:
     """The settings, with the model that trained in place of the size that the recipe began from."""
-    settings, trained = config.settings, _trained(config)
+    settings, identity = config.settings, config.resolved.identity
+    stored = identity.get("architecture")
+    trained = Architecture.from_stored(stored).settings if isinstance(stored, dict) else {}
     real = {key: value for key, value in trained.items() if key in settings}
-    return settings | real | {"task": _task(config), "model": _model(config)}
-
-
-def _task(config: Config) -> str:
-    own_task = config.resolved.identity.get("own_task")
-    return f"{config.task} ({own_task})" if own_task else config.task
-
-
-def _model(config: Config) -> str:
-    trained = _trained(config)
-    return f"encoder {trained.get('encoder_embed_dim', '?')} x {trained.get('encoder_depth', '?')}"
-
-
-def _trained(config: Config) -> dict[str, Any]:
-    stored = config.resolved.identity.get("architecture")
-    return Architecture.from_stored(stored).settings if isinstance(stored, dict) else {}
+    task = f"{config.task} ({identity['own_task']})" if identity.get("own_task") else config.task
+    model = f"encoder {trained.get('encoder_embed_dim', '?')} x {trained.get('encoder_depth', '?')}"
+    return settings | real | {"task": task, "model": model}

@@ -18,13 +18,13 @@ from dsvideo.system.text import MAX_BYTES, decode
 
 Column = NDArray[np.float64]
 
-_SCORES = [score for problem in PROBLEMS.values() for score in problem.headline]
+SCORES = [score for problem in PROBLEMS.values() for score in problem.headline]
 _COLUMNS = (
     *("step", "epoch", "loss", "lr", "grad_norm", "loss_scale", "skipped"),
     *("clips", "seconds", "clips_per_s", "data_wait", "compute", "communication", "peak_memory_bytes"),
     *("val_loss", "val_zero_loss", "val_videos", "probe_top1", "probe_top1_start", "probe_chance"),
-    *(f"val_{score.key}" for score in _SCORES),
-    *(f"val_{score.baseline}" for score in _SCORES if isinstance(score.baseline, str)),
+    *(f"val_{score.key}" for score in SCORES),
+    *(f"val_{score.baseline}" for score in SCORES if isinstance(score.baseline, str)),
 )
 _ORIGINAL_NAMES = {
     **{f"train_{key}": key for key in ("loss", "lr", "grad_norm", "loss_scale")},
@@ -116,11 +116,8 @@ def _standing(clock: Column) -> NDArray[np.bool_]:
 
 def _records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Numbered lines. One that is no JSON object comes out empty, unless a live run is still writing it."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise UserError(f"{path} is over the limit of 1 GiB for a log. Give the run's log.txt, or a part of the file.")
     for number, line in enumerate(io.BytesIO(decode(data).encode()), 1):

@@ -2,12 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, ValidationError, model_validator
+from pydantic import AliasChoices, BaseModel, Field, FiniteFloat, NonNegativeInt, OnErrorOmit, ValidationError
 
 from dsvideo.data.video import Video
 from dsvideo.errors import UserError, first_fault
@@ -18,7 +17,10 @@ from dsvideo.system import run_files as names
 from dsvideo.system.text import decode
 
 _FORMAT_VERSION = 2  # The newest evaluation.json that this module reads.
-_DEFAULT_FOLDER = Path("evaluation")
+_DEFAULT_FILE = Path("evaluation", names.EVALUATION)
+
+_Count = Annotated[int, Field(ge=0, lt=2**62)]
+_Number = Annotated[float, Field(gt=-1e39, lt=1e39, strict=True)]
 
 
 class Mistake(BaseModel):
@@ -34,46 +36,67 @@ class Mistake(BaseModel):
     def video(self) -> Video:
         return Video(**self.model_dump(exclude={"label", "prediction"}))
 
+    @property
+    def name(self) -> str:
+        name = str(Path(*Path(self.path).parts[-2:]))
+        if self.end_time is not None:
+            return f"{name}, {self.start_time:g} to {self.end_time:g} s"
+        if self.total is not None:
+            return f"{name}, frames {self.start} to {self.start + self.total}"
+        return name
 
-class _Evaluation(BaseModel, extra="allow"):
-    """The parts of evaluation.json that are shown. The scores are among the extra fields."""
+
+class _ClassScores(BaseModel, extra="allow"):
+    __pydantic_extra__: dict[str, float | None]
+
+    name: str = Field(alias="class")
+    videos: _Count = 0
+    recall: float | None = Field(None, validation_alias=AliasChoices("recall", "top1"))  # Version 0.1 said top1.
+
+
+class _EvaluationFile(BaseModel):
+    """The parts of evaluation.json that are shown."""
 
     weights: str
-    labelled: Annotated[int, Field(ge=0, lt=2**62)]
-    problem_type: str = next(iter(PROBLEMS))
-    top1_interval: tuple[FiniteFloat, FiniteFloat] | None = None
-    per_class: list[dict[str, str | int | float | None]]
+    labelled: _Count
+    problem_type: Literal[*PROBLEMS] = next(iter(PROBLEMS))  # type: ignore[valid-type]
+    per_class: list[_ClassScores]
     mistakes: list[Mistake] = []
     caveats: list[str] = []
-
-    @model_validator(mode="after")
-    def _knows_the_problem(self) -> "_Evaluation":
-        if self.problem_type not in PROBLEMS:
-            raise ValueError(f"unknown problem_type {self.problem_type}")
-        return self
+    scores: dict[str, OnErrorOmit[_Number]]  # every number at the top of the file
+    top1_interval: tuple[FiniteFloat, FiniteFloat] | None = None
 
 
 @dataclass(frozen=True)
 class Result:
+    """The page shows the scores, and then `template`. Another kind of result is a subclass with a template."""
+
+    template: ClassVar[str] = "validation.html"
+
     problem: Problem
     scores: dict[str, Any]
     source: str  # Where the scores come from, in words.
     caveats: list[str]
-    evaluated: bool = False
-    per_class: list[dict[str, Any]] = field(default_factory=list)
-    mistakes: list[Mistake] = field(default_factory=list)
-    confusion: Path | None = None
+
+
+@dataclass(frozen=True)
+class Evaluated(Result):
+    template = "evaluation.html"
+
+    per_class: list[dict[str, Any]]
+    mistakes: list[Mistake]
+    confusion: Path
 
 
 def find_result(folder: Path, history: History, config: Config | None) -> Result | None:
     """From the newest evaluation in `folder`, in a folder inside it, or of its weights in the default place."""
-    for path in sorted(_evaluations(folder), key=os.path.getmtime, reverse=True):
-        evaluation = _read(path)
-        belongs = path.is_relative_to(folder) or Path(evaluation.weights.replace("\0", "")).resolve().is_relative_to(
-            folder.resolve()
-        )
-        if belongs and evaluation.labelled:
-            return _from_evaluation(path, evaluation, folder / names.WEIGHTS)
+    inside = [folder / names.EVALUATION, *folder.glob(f"*/{names.EVALUATION}")]
+    for path in sorted(filter(Path.is_file, [*inside, _DEFAULT_FILE]), key=os.path.getmtime, reverse=True):
+        file = _read(path, may_be_foreign=path not in inside)
+        if not file or not file.labelled:
+            continue
+        if path in inside or Path(file.weights.replace("\0", "")).resolve().is_relative_to(folder.resolve()):
+            return _from_evaluation(path, file, folder / names.WEIGHTS)
     return from_validation(history, config)
 
 
@@ -87,68 +110,42 @@ def from_validation(history: History, config: Config | None) -> Result | None:
     return None
 
 
-def _evaluations(folder: Path) -> Iterator[Path]:
-    inside = [folder / names.EVALUATION, *folder.glob(f"*/{names.EVALUATION}")]
-    for path in filter(Path.is_file, [*inside, _DEFAULT_FOLDER / names.EVALUATION]):
-        try:
-            content = json.loads(path.read_bytes())
-        except (OSError, ValueError, RecursionError):
-            if path in inside:
-                raise UserError(f"{path} is damaged (not JSON). Evaluate again, or move it away.") from None
-            continue
-        if isinstance(content, dict) and content.keys() >= {"format_version", "per_class"}:  # It is ours.
-            yield path
-
-
-def _read(path: Path) -> _Evaluation:
-    values = json.loads(decode(path.read_bytes()))
+def _read(path: Path, may_be_foreign: bool) -> _EvaluationFile | None:
+    """None if it is another program's file."""
+    try:
+        values = json.loads(decode(path.read_bytes()))
+    except (OSError, ValueError, RecursionError):
+        if may_be_foreign:
+            return None
+        raise UserError(f"{path} is damaged (not JSON). Evaluate again, or move it away.") from None
+    if not isinstance(values, dict) or not values.keys() >= {"format_version", "per_class"}:
+        return None
     version = values["format_version"]
     if isinstance(version, int) and version > _FORMAT_VERSION:
         raise UserError(f"{path} comes from a newer dsvideo (format_version {version}). Upgrade dsvideo.")
     try:
-        return _Evaluation.model_validate(values)
+        return _EvaluationFile.model_validate(values | {"scores": values})
     except ValidationError as error:
         raise UserError(f"{path} is damaged ({first_fault(error)}). Evaluate again, or move it away.") from None
 
 
-def _from_evaluation(path: Path, evaluation: _Evaluation, weights: Path) -> Result:
-    scores: dict[str, Any] = {key: value for key, value in (evaluation.model_extra or {}).items() if _is_number(value)}
-    scores["top1_interval"] = evaluation.top1_interval
-    if "top1" in scores and "majority_top1" not in scores:
-        scores |= _baselines_of_version_0_1(evaluation, scores)
-    source = f"{evaluation.labelled:,} videos, scored with {evaluation.weights}, from {path}"
+def _from_evaluation(path: Path, file: _EvaluationFile, weights: Path) -> Evaluated:
+    scores = _baselines_of_version_0_1(file) | file.scores | {"top1_interval": file.top1_interval}
+    source = f"{file.labelled:,} videos, scored with {file.weights}, from {path}"
     if weights.exists() and weights.stat().st_mtime > path.stat().st_mtime:
         source += ". The run has saved newer weights since"
+    per_class = [row.model_dump(by_alias=True) for row in file.per_class]
     confusion = path.with_name(names.CONFUSION)
-    return Result(
-        PROBLEMS[evaluation.problem_type],
-        scores,
-        source,
-        evaluation.caveats,
-        evaluated=True,
-        per_class=[_class_row(row) for row in evaluation.per_class],
-        mistakes=evaluation.mistakes,
-        confusion=confusion if confusion.is_file() else None,
-    )
+    return Evaluated(PROBLEMS[file.problem_type], scores, source, file.caveats, per_class, file.mistakes, confusion)
 
 
-def _class_row(row: dict[str, Any]) -> dict[str, Any]:
-    numbers = {key: value for key, value in row.items() if _is_number(value)}
-    return {"recall": numbers.get("top1"), **numbers, "class": str(row.get("class"))}  # Version 0.1 said only top1.
-
-
-def _baselines_of_version_0_1(evaluation: _Evaluation, scores: dict[str, Any]) -> dict[str, Any]:
+def _baselines_of_version_0_1(file: _EvaluationFile) -> dict[str, Any]:
     """That version stored no baselines, but they follow from the number of videos in each class."""
-    counts = [row.get("videos") for row in evaluation.per_class]
-    sizes = [count for count in counts if isinstance(count, int)]
-    if not sizes:
+    sizes = [row.videos for row in file.per_class if row.videos]
+    if not sizes or "mean_class_top1" not in file.scores:
         return {}
     return {
-        "majority_top1": 100 * min(max(sizes), evaluation.labelled) / evaluation.labelled,
-        "balanced_accuracy": scores.get("mean_class_top1"),
+        "majority_top1": 100 * min(max(sizes), file.labelled) / file.labelled,
+        "balanced_accuracy": file.scores["mean_class_top1"],
         "majority_balanced_accuracy": 100 / len(sizes),
     }
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and abs(value) < 1e39

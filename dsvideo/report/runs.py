@@ -18,13 +18,18 @@ _PALETTE = ("#2f7ed8", "#e8710a", "#1a9e77", "#c74fa8", "#8a6fdf", "#b8960c", "#
 
 
 @dataclass(frozen=True)
-class Run:
+class ReportedRun:
     name: str
     colour: str
     history: History
     config: Config | None = None
     result: Result | None = None
     path: Path = Path()
+
+    @property
+    def shows_training(self) -> bool:
+        """A folder that holds only an evaluation has none."""
+        return bool(len(self.history) or self.config or not self.result)
 
     @property
     def objective(self) -> str:
@@ -71,39 +76,31 @@ class Run:
         return self.ends - 0.5 if self.history.by_epoch else self.ends, values
 
 
-def read_runs(paths: Sequence[Path]) -> list[Run]:
+def read_runs(paths: Sequence[Path]) -> list[ReportedRun]:
     given = {Path(os.path.normpath(path.absolute())): path for path in paths}
-    runs = []
-    for number, (whole_path, path) in enumerate(given.items()):
-        try:
-            if not path.exists():
-                raise UserError(f"{path} not found. Give a run folder or a log.txt.")
-            history, config, result = _read_folder(path) if path.is_dir() else _read_file(path)
-        except OSError as error:
-            raise UserError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
-        folder = path if path.is_dir() else path.parent
-        runs.append(Run(_name(whole_path, list(given)), _colour(number), history, config, result, folder))
-    return runs
+    try:
+        return [_read(given[whole], _name(whole, list(given)), _colour(n)) for n, whole in enumerate(given)]
+    except OSError as error:
+        raise UserError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from None
 
 
-def _read_file(path: Path) -> tuple[History, Config | None, Result | None]:
-    config = read_config(path.parent) if path.name == METRICS else None
-    history = read_history(path)
-    return history, config, from_validation(history, config)
-
-
-def _read_folder(folder: Path) -> tuple[History, Config | None, Result | None]:
-    config = read_config(folder)
-    logs = [folder / name for name in (METRICS, LOG) if (folder / name).is_file()]
+def _read(path: Path, name: str, colour: str) -> ReportedRun:
+    if not path.exists():
+        raise UserError(f"{path} not found. Give a run folder or a log.txt.")
+    if not path.is_dir():
+        config = read_config(path.parent) if path.name == METRICS else None
+        history = read_history(path)
+        return ReportedRun(name, colour, history, config, from_validation(history, config), path.parent)
+    config = read_config(path)
+    logs = [path / log for log in (METRICS, LOG) if (path / log).is_file()]
     history = read_history(logs[0]) if logs else History()
-    if not logs and not config:
-        inner_logs = [path for name in (METRICS, LOG) for path in sorted(folder.glob(f"*/{name}"))]
-        if inner_logs:
-            raise UserError(f"{folder} holds no {METRICS} or {LOG}. Give a run folder, such as {inner_logs[0].parent}.")
-    result = find_result(folder, history, config)
-    if not logs and not config and not result:
-        raise UserError(f"{folder} holds no {METRICS}, {LOG} or scores. Give a run's --output_dir.")
-    return history, config, result
+    is_run = logs or config
+    if not is_run and (inner_logs := sorted(path.glob(f"*/{METRICS}")) or sorted(path.glob(f"*/{LOG}"))):
+        raise UserError(f"{path} holds no {METRICS} or {LOG}. Give a run folder, such as {inner_logs[0].parent}.")
+    result = find_result(path, history, config)
+    if not is_run and not result:
+        raise UserError(f"{path} holds no {METRICS}, {LOG} or scores. Give a run's --output_dir.")
+    return ReportedRun(name, colour, history, config, result, path)
 
 
 def _name(path: Path, paths: Sequence[Path]) -> str:

@@ -3,13 +3,13 @@ import math
 import re
 import subprocess
 import sys
-from html import escape
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 import yaml
+from markupsafe import escape
 from matplotlib.figure import Figure
 
 from dsvideo.data.tools.synthetic import write_recordings
@@ -17,7 +17,7 @@ from dsvideo.errors import UserError
 from dsvideo.report import charts, facts, thin
 from dsvideo.report.history import History, read_history
 from dsvideo.report.page import render
-from dsvideo.report.runs import Run, read_runs
+from dsvideo.report.runs import ReportedRun, read_runs
 from dsvideo.settings.load import FORMAT_VERSION
 
 PLAN = {
@@ -132,10 +132,13 @@ def test_the_table_and_the_time_shares(tmp_path):
     assert expected.items() <= facts.summary(run).items()
 
 
-@pytest.mark.parametrize(("device", "planned", "available"), [("cuda", 500, 900), ("cpu", 700 + 2000 / 2, None)])
-def test_memory_is_set_beside_the_plan_for_the_same_thing(tmp_path, device, planned, available):
-    memory = facts.memory(read_runs([write_run(tmp_path / "run", [update(1)], device)])[0])
-    assert (memory.planned, memory.actual, memory.available) == (planned, 450, available)
+@pytest.mark.parametrize(
+    ("device", "sizes"), [("cuda", {"planned": 500, "available": 900}), ("cpu", {"planned": 700 + 2000 / 2})]
+)
+def test_memory_is_set_beside_the_plan_for_the_same_thing(tmp_path, device, sizes):
+    (run,) = read_runs([write_run(tmp_path / "run", [update(1)], device)])
+    assert facts.memory(run)[1] == sizes | {"actual": 450}
+    assert f"{450 / sizes['planned']:.0%} of the plan" in render([run])
 
 
 def test_a_long_run_keeps_its_spikes_and_skips_on_a_small_page():
@@ -144,7 +147,7 @@ def test_a_long_run_keeps_its_spikes_and_skips_on_a_small_page():
     columns |= {"step": step, "epoch": (step - 1) // 500, "clips": np.ones_like(step), "skipped": np.zeros_like(step)}
     columns["loss"][[123_456, 200_001, 300_007]] = 50, 0.01, np.nan
     columns["skipped"][[7, 345_678]] = 1
-    run = Run("long", "#000000", History(columns), None)
+    run = ReportedRun("long", "#000000", History(columns), None)
 
     loss = drawn("loss", run)
     assert {50, 0.01} <= set(loss[0].get_ydata())
@@ -264,6 +267,20 @@ def test_an_evaluation_of_the_last_release_gets_baselines_and_is_found_in_the_de
     assert other.result is None
     page = render([run])
     assert page.count("no better than the baseline") == 2 and "<i>a" not in page
+
+
+def test_the_stored_runs_of_both_releases_give_a_full_page():
+    stored = Path(__file__).parents[1] / "runs"
+    for folder in ("format_1/classifier", "format_2/run"):
+        page = render(read_runs([stored / folder]))
+        assert all(part in page for part in ("<strong>", "<h2>Loss</h2>", "of the plan", "All settings"))
+        assert re.search(r"finetune, encoder \d+ x \d+", page)
+
+
+def test_a_damaged_picture_is_named_and_the_rest_is_shown(tmp_path):
+    (write_evaluation(tmp_path / "<scores>") / "confusion.png").write_text("no picture")
+    page = render(read_runs([tmp_path / "<scores>"]))
+    assert "&lt;scores&gt;/confusion.png is damaged" in page and "<td>100.0</td>" in page
 
 
 def test_mistakes_show_frames_of_their_range_while_the_video_is_there(tmp_path):
