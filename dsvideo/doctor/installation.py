@@ -21,7 +21,7 @@ _PACKAGES = ("dsvideo", "torch", "deepspeed", "timm", "numpy", "av", "decord")
 _REINSTALL = "Install dsvideo and its dependencies again, in a new environment."
 
 
-class Check(NamedTuple):
+class _Check(NamedTuple):
     name: str
     run: Callable[[], Finding]
     # These two apply when `run` raises.
@@ -137,18 +137,18 @@ def _shared_memory() -> Finding:
 
 
 _CHECKS = (
-    Check("torch", _torch, "error", _REINSTALL),
-    Check("device", _device, "error", "Start one rank per GPU, with a torch built for this card and driver."),
-    Check("bf16", _bf16, "warning", "Put torch and the device right first."),
-    Check("deepspeed", _deepspeed, "error", f"pip install --use-pep517 deepspeed=={DEEPSPEED}; ds_report tells more."),
-    Check("trainer", _trainer, "error", _REINSTALL),
-    Check("pyav", partial(_decoder, "av"), "error", "pip install --force-reinstall av"),
-    Check(
+    _Check("torch", _torch, "error", _REINSTALL),
+    _Check("device", _device, "error", "Start one rank per GPU, with a torch built for this card and driver."),
+    _Check("bf16", _bf16, "warning", "Put torch and the device right first."),
+    _Check("deepspeed", _deepspeed, "error", f"pip install --use-pep517 deepspeed=={DEEPSPEED}; ds_report tells more."),
+    _Check("trainer", _trainer, "error", _REINSTALL),
+    _Check("pyav", partial(_decoder, "av"), "error", "pip install --force-reinstall av"),
+    _Check(
         "decord",
         partial(_decoder, "decord"),
         "warning",
         "PyAV is enough for nearly every file. On x86-64 Linux: pip install decord",
     ),
-    Check("compiler", _compiler, "warning", "Only --compile needs it."),
-    Check("shared memory", _shared_memory, "warning", "NCCL needs it between GPUs. Give Docker --shm-size=2g."),
+    _Check("compiler", _compiler, "warning", "Only --compile needs it."),
+    _Check("shared memory", _shared_memory, "warning", "NCCL needs it between GPUs. Give Docker --shm-size=2g."),
 )

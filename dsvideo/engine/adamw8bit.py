@@ -1,7 +1,9 @@
-"""AdamW with each moment stored in one byte. `docs/costs.md` says what that saves and what it changes.
+"""AdamW with each moment stored in one byte.
 
 A step unpacks a piece of the moments, runs torch's own fused AdamW on that piece, and packs it again. It uses only
 torch's plain operations, so it runs on any card and on the host, needs no compiler, and never waits for the GPU.
+No library does that: torchao 0.18 compiles its step, and bitsandbytes 0.50 unpacks a whole tensor at once on the host
+and rounds by where a shard's blocks begin.
 """
 
 import random

@@ -11,7 +11,8 @@ from dsvideo.system.host import available_cores, cpu_has_bf16, free_host_memory
 
 GPUS_PER_HOST = 8  # This is assumed where only the number of GPUs is known.
 PEAK_TFLOPS = 70.0  # This is assumed for an unknown card. It is about an RTX 3090's.
-# The shares of a card's peak that the fastest and the slowest published run reached. docs/speed.md names them.
+# The shares of a card's peak that published runs of ViT-Base reached, over 800 epochs of Kinetics-400. AVION took 583
+# GPU-hours on RTX A5000s (zhaoyue-zephyrus/AVION), and the original 27 hours on 64 V100s (MCG-NJU/VideoMAE, issue 5).
 BEST_EFFICIENCY, WORST_EFFICIENCY = 0.17, 0.05
 # Settings are compared for a well-fed card, on which small micro-batches and offloading cost the most.
 _WELL_FED = 0.35
