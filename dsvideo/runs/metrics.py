@@ -13,7 +13,7 @@ from dsvideo.system import run_files as names
 from dsvideo.system.files import replacing
 from dsvideo.weights.files.checksum import crc32
 
-Row = dict[str, Any]
+LogLine = dict[str, Any]
 Marks = dict[str, dict[str, int]]  # each log's length and checksum at one moment
 
 # The keys of metrics.jsonl, and what the original calls them in log.txt.
@@ -32,14 +32,14 @@ class Metrics:
     `constants` go into every line of log.txt.
     """
 
-    def __init__(self, folder: Path, step: int, epochs_done: int, constants: Row, least_rate_scale: float) -> None:
+    def __init__(self, folder: Path, step: int, epochs_done: int, constants: LogLine, least_rate_scale: float) -> None:
         self._constants, self._least_rate_scale = constants, least_rate_scale
-        self._epoch_rows: list[Row] = []
+        self._epoch_rows: list[LogLine] = []
         self._updates = _Log(folder / names.METRICS, self._saved_updates(folder, step, epochs_done))
         epochs = (row for row in read_rows(folder / names.LOG) if _number(row, "epoch") < epochs_done)
         self._epochs = _Log(folder / names.LOG, epochs)
 
-    def add(self, row: Row, ends_epoch: bool) -> None:
+    def add(self, row: LogLine, ends_epoch: bool) -> None:
         self._updates.append(row)
         self._epoch_rows.append(row)
         if ends_epoch:
@@ -50,7 +50,7 @@ class Metrics:
         """Call this before a checkpoint appears, so that no saved update can be missing from the logs."""
         return {log.path.name: log.sync() for log in (self._updates, self._epochs)}
 
-    def _saved_updates(self, folder: Path, step: int, epochs_done: int) -> Iterator[Row]:
+    def _saved_updates(self, folder: Path, step: int, epochs_done: int) -> Iterator[LogLine]:
         """The rows up to `step`. Those of the unfinished epoch are also remembered, for its summary."""
         for row in read_rows(folder / names.METRICS):
             if step and _number(row, "step") <= step:
@@ -58,7 +58,7 @@ class Metrics:
                     self._epoch_rows.append(row)
                 yield row
 
-    def _epoch_summary(self) -> Row:
+    def _epoch_summary(self) -> LogLine:
         summary = {name: _mean(self._epoch_rows, key) for key, name in _EPOCH_MEANS.items()}
         summary["train_min_lr"] = summary["train_lr"] * self._least_rate_scale
         for row in self._epoch_rows:
@@ -69,14 +69,14 @@ class Metrics:
 class _Log:
     """A file of JSON lines that knows its own length and checksum."""
 
-    def __init__(self, path: Path, rows: Iterable[Row]) -> None:
+    def __init__(self, path: Path, rows: Iterable[LogLine]) -> None:
         self.path = path
         self._bytes = self._checksum = 0
         with replacing(path) as file:
             for row in rows:
                 file.write(self._count(row))
 
-    def append(self, row: Row) -> None:
+    def append(self, row: LogLine) -> None:
         with self.path.open("ab") as file:
             file.write(self._count(row))
 
@@ -85,7 +85,7 @@ class _Log:
             os.fsync(file.fileno())
         return {"bytes": self._bytes, "crc32": self._checksum}
 
-    def _count(self, row: Row) -> bytes:
+    def _count(self, row: LogLine) -> bytes:
         line = _line(row)
         self._bytes += len(line)
         self._checksum = zlib.crc32(line, self._checksum)
@@ -112,7 +112,7 @@ def has_updates(folder: Path) -> bool:
     return any(read_rows(folder / names.METRICS))
 
 
-def read_rows(path: Path) -> Iterator[Row]:
+def read_rows(path: Path) -> Iterator[LogLine]:
     """The lines that are JSON objects. A crash may have cut one short."""
     if not path.is_file():
         return
@@ -126,7 +126,7 @@ def read_rows(path: Path) -> Iterator[Row]:
                 yield row
 
 
-def _number(row: Row, key: str) -> float:
+def _number(row: LogLine, key: str) -> float:
     """NaN, which fails every comparison, unless the row has a number there."""
     value = row.get(key)
     return value if isinstance(value, int | float) else math.nan
@@ -138,7 +138,7 @@ def _line(row: Mapping[str, Any]) -> bytes:
     return json.dumps({**row, **dict.fromkeys(not_finite)}).encode() + b"\n"
 
 
-def _mean(rows: list[Row], key: str) -> float:
+def _mean(rows: list[LogLine], key: str) -> float:
     values = [_number(row, key) for row in rows]
     finite = [value for value in values if math.isfinite(value)]
     return fmean(finite) if finite else math.nan

@@ -17,7 +17,7 @@ from dsvideo.errors import UserError
 from dsvideo.plan.batch import Split
 from dsvideo.plan.cost.memory import loader_clips
 from dsvideo.plan.schedule import Update
-from dsvideo.runs.metrics import Row
+from dsvideo.runs.metrics import LogLine
 from dsvideo.system.run_files import WEIGHTS
 from dsvideo.tasks.task import Validation
 from dsvideo.train.health import Health
@@ -25,7 +25,7 @@ from dsvideo.train.job import Job
 from dsvideo.train.observations import gather_observations
 from dsvideo.train.recorder import Recorder
 
-OnUpdate = Callable[[Row], object]
+OnUpdate = Callable[[LogLine], object]
 _PACE_UPDATES = 50  # The time that is left follows the pace of about this many recent updates.
 
 
@@ -73,7 +73,7 @@ class Loop:
         else:
             self.console.say(f"Done. The weights are in {self.job.folder / WEIGHTS}.")
 
-    def _update(self, update: Update, loader: Loader) -> Row | None:
+    def _update(self, update: Update, loader: Loader) -> LogLine | None:
         """Make one update and return its metrics, or None if it was abandoned."""
         split = self.plan.split(update.shape)
         steps = split.accumulation_steps
@@ -121,15 +121,15 @@ class Loop:
             "peak_memory_bytes": int(peak),
         }
 
-    def _validate_before_training(self) -> Row:
+    def _validate_before_training(self) -> LogLine:
         """These scores are logged with the first update, under keys that end in `_start`."""
-        scores: Row = {}
+        scores: LogLine = {}
         for validation in self.validations:
             if validation.before_training:
                 scores |= {f"{key}_start": value for key, value in self._validate(validation).items()}
         return scores
 
-    def _validate(self, validation: Validation) -> Row:
+    def _validate(self, validation: Validation) -> LogLine:
         """The scores over the readable videos, each counted once. There are none if it was abandoned."""
         full, videos = self.plan.schedule.full, len(validation.samples.source.order)
         # Half the micro-batch, because validation may use tokens that training leaves out.
@@ -171,7 +171,7 @@ class Loop:
             return True
         return _is_due(update, self.options.save_steps, self.options.save_ckpt_freq)
 
-    def _call_user(self, on_update: OnUpdate, row: Row) -> bool:
+    def _call_user(self, on_update: OnUpdate, row: LogLine) -> bool:
         """Call the user's function on rank 0, and say whether it ends the run. If it fails, the run is saved first."""
         ends = False
         if self.world.rank == 0:

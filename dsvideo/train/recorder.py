@@ -18,7 +18,7 @@ from dsvideo.plan.explain import summary
 from dsvideo.plan.schedule import Update
 from dsvideo.runs import best, checkpoints, folder, published, videos
 from dsvideo.runs.config import write_config
-from dsvideo.runs.metrics import Metrics, Row, changed_logs
+from dsvideo.runs.metrics import LogLine, Metrics, changed_logs
 from dsvideo.system import run_files as names
 from dsvideo.system.files import replacing, writing
 from dsvideo.system.versions import VERSION
@@ -48,7 +48,7 @@ class Recorder:
         self._contest = self._find_contest()
         self._best = self._on_first(self._value_to_beat)
 
-    def log(self, update: Update, row: Row) -> None:
+    def log(self, update: Update, row: LogLine) -> None:
         def write() -> None:
             self._metrics.add(row, ends_epoch=update.epochs_done > update.epoch)
             self._monitor.add(row)
