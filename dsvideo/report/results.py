@@ -20,7 +20,7 @@ _FORMAT_VERSION = 2  # The newest evaluation.json that this module reads.
 _DEFAULT_FILE = Path("evaluation", names.EVALUATION)
 
 _Count = Annotated[int, Field(ge=0, lt=2**62)]
-_Number = Annotated[float, Field(gt=-1e39, lt=1e39, strict=True)]
+_Number = Annotated[float, Field(gt=-1e39, lt=1e39)]
 
 
 class Mistake(BaseModel):

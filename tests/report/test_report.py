@@ -253,7 +253,7 @@ def test_the_page_opens_with_the_last_validation_beside_its_baselines(tmp_path):
 
 def write_evaluation(folder, **changes):
     per_class = [{"class": "<i>a", "videos": 10, "top1": 100.0}, {"class": "b", "videos": 2, "top1": 0.0}]
-    summary = {"top1": 83.3333, "top5": 100.0, "mean_class_top1": 50.0, "labelled": 12, "per_class": per_class}
+    summary = {"top1": 83.3333, "top5": 100.0, "mean_class_top1": "50.0", "labelled": 12, "per_class": per_class}
     folder.mkdir(exist_ok=True)
     (folder / "evaluation.json").write_text(json.dumps(summary | {"weights": "run", "format_version": 1} | changes))
     return folder
