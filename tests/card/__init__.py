@@ -28,6 +28,8 @@ class Card:
     count: int = 1
     # What the installed torch claims to have kernels for.
     kernels: tuple[str, ...] = ("sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90")
+    largest_pinned: int = 2**40  # the bytes that the host pins in one block
+    virtual_memory: bool = True  # Expandable segments need it, and some virtual GPUs lack it.
 
 
 RTX_3090 = Card("NVIDIA GeForce RTX 3090", 24 * 2**30, (8, 6))

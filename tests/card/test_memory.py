@@ -41,7 +41,7 @@ def measure(world, file, host_memory):
 def measure_all(world):
     return {
         "cases": [measure(world, *case) for case in CASES],
-        "allocator": torch.cuda.allocator_settings(),
+        "allocator": ledger.memory.settings,
         "timeouts": [timeout.total_seconds() for timeout in collectives.nccl_timeouts.values()],
     }
 

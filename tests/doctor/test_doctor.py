@@ -35,6 +35,7 @@ def test_what_training_can_do_without_is_a_warning(tmp_path):
     expected = dict.fromkeys(("torch", "deepspeed", "trainer", "pyav", "ranks"), "ok")
     expected |= dict.fromkeys(("device", "decord", "compiler"), "warning")
     assert expected.items() <= statuses(report).items()
+    assert report["checks"]["compiler"]["detail"].startswith("--compile does not work here (")
     assert all(finding["fix"] for finding in report["checks"].values() if finding["status"] != "ok")
 
 

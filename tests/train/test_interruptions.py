@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import random
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -101,6 +102,50 @@ def test_a_signal_to_the_launcher_saves_and_stops_all_ranks(videos, tmp_path, na
         wait_for(lambda: ended(ranks))
     assert saved(run) == column(run, "step")[-1:]
     assert log.read_text().count("Stopped after update") == 1
+
+
+@contextmanager
+def stuck_in_a_download(command, tmp_path):
+    """The command and all its processes, once it has asked a hub that never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as hub, (tmp_path / "log").open("w") as log:
+        hub.settimeout(240)
+        env = environment(HF_ENDPOINT=f"http://127.0.0.1:{hub.getsockname()[1]}", HF_HUB_ETAG_TIMEOUT=600)
+        env |= {"HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1", "no_proxy": "127.0.0.1"}
+        command = ["env", "--default-signal=INT", *map(str, command)]  # The tests may be running in the background.
+        top = psutil.Popen(command, env=env, stdout=log, stderr=log, start_new_session=True)
+        try:
+            with hub.accept()[0]:
+                yield top, top.children(recursive=True)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(top.pid, signal.SIGKILL)
+            top.wait()
+
+
+def test_ctrl_c_ends_a_download_and_tidies_up(videos, tmp_path):
+    words = flags(data_path=videos, output_dir=tmp_path / "run", finetune="lab/model")
+    with stuck_in_a_download(["dsvideo", "finetune", *words], tmp_path) as (top, _):
+        top.send_signal(signal.SIGUSR1)  # This one only waits for the loop.
+        top.send_signal(signal.SIGINT)
+        assert top.wait(60) == 130
+    assert "Traceback" not in (tmp_path / "log").read_text()
+    assert not list(tmp_path.glob("run/*"))
+
+
+def test_ranks_that_are_starting_end_with_their_launcher(videos, tmp_path):
+    """Rank 1 waits for rank 0 inside gloo, where Python runs no handler."""
+    words = flags(data_path=videos, output_dir=tmp_path / "run", finetune="lab/model")
+    with stuck_in_a_download([*launcher("deepspeed", 2), *words], tmp_path) as (top, processes):
+        assert len(processes) >= 3
+        top.terminate()
+        wait_for(lambda: ended(processes), seconds=60)
+    assert not saved(tmp_path / "run")
+
+
+def test_a_warning_while_starting_is_kept_until_the_run_can_save(dsvideo, videos, tmp_path, monkeypatch):
+    monkeypatch.setattr("dsvideo.train.run.check_deepspeed", lambda: signal.raise_signal(signal.SIGUSR1))
+    status, said = dsvideo("pretrain", *flags(data_path=videos / "train", output_dir=tmp_path))
+    assert status == 0 and "Stopped after update 0 (SIGUSR1)" in said
 
 
 def test_a_run_outlives_its_terminal_keeps_its_folder_and_ends_with_a_dead_rank(dsvideo, videos, tmp_path):

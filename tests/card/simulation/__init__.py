@@ -20,7 +20,7 @@ def install():
     from tests.card.simulation import collectives, ledger, operations, runtime, tensors
 
     card = Card(**json.loads(os.environ[VARIABLE]))
-    ledger.memory.limit = card.memory
+    ledger.memory.limit, ledger.memory.card = card.memory, card
     runtime.install(card)
     tensors.install()
     collectives.install()

@@ -11,30 +11,46 @@ import torch
 
 
 class Memory:
-    """The bytes of live tensors. There is no caching allocator, so there is no fragmentation."""
+    """The bytes of live tensors, and those that torch has reserved for them.
+
+    As in torch, what is freed stays reserved until the cache is emptied. It suits any later tensor, so there is no
+    fragmentation.
+    """
 
     def __init__(self):
-        self.limit = self.allocated = self.peak = 0
+        self.card = None
+        self.settings = None  # The allocator reads its variable once, when CUDA starts.
+        self.limit = self.allocated = self.peak = self.reserved = self.peak_reserved = 0
+        self.pinned = self.pinned_reserved = 0  # on the host
         self.rounding = 0  # what the host loses because torch rounds each pinned block up to a power of two
 
     def allocate(self, storage):
         size = storage.nbytes()
+        if not self.card.virtual_memory and "expandable_segments:True" in self.settings:
+            raise RuntimeError("CUDA driver error: operation not supported")
         if self.allocated + size > self.limit:
             raise torch.OutOfMemoryError(f"CUDA out of memory. Tried to allocate {size} bytes.")
         self.allocated += size
         self.peak = max(self.peak, self.allocated)
+        self.reserved = max(self.reserved, self.allocated)
+        self.peak_reserved = max(self.peak_reserved, self.reserved)
         weakref.finalize(storage, self._free, size)
 
     def pin(self, storage):
         size = storage.nbytes()
+        if size > self.card.largest_pinned:
+            raise RuntimeError("CUDA error: out of memory")
         lost = 2 ** (size - 1).bit_length() - size
+        self.pinned += size
+        self.pinned_reserved = max(self.pinned_reserved, self.pinned)
         self.rounding += lost
-        weakref.finalize(storage, self._unpin, lost)
+        weakref.finalize(storage, self._unpin, size, lost)
 
     def _free(self, size):
         self.allocated -= size
 
-    def _unpin(self, lost):
+    def _unpin(self, size, lost):
+        self.pinned -= size
         self.rounding -= lost
 
 

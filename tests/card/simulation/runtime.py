@@ -60,22 +60,16 @@ class Runtime:
     def __init__(self, card):
         self._card = card
         self._current = 0
-        # The allocator reads its settings once, when CUDA starts. None means that CUDA has not started.
-        self._allocator_settings = None
 
     def is_available(self):
         return self.device_count() > 0
 
     def is_initialized(self):
-        return self._allocator_settings is not None
+        return memory.settings is not None
 
     def init(self):
         if not self.is_initialized():
-            self._allocator_settings = os.environ.get("PYTORCH_CUDA_ALLOC_CONF", "")
-
-    def allocator_settings(self):
-        """Only the simulated card has this function."""
-        return self._allocator_settings
+            memory.settings = os.environ.get("PYTORCH_CUDA_ALLOC_CONF", "")
 
     def device_count(self):
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -115,7 +109,7 @@ class Runtime:
         return including_emulation or self._card.capability[0] >= 8
 
     def mem_get_info(self, device=None):
-        return self._card.memory - memory.allocated, self._card.memory
+        return self._card.memory - memory.reserved, self._card.memory
 
     def set_per_process_memory_fraction(self, fraction, device=None):
         memory.limit = int(fraction * self._card.memory)
@@ -126,17 +120,20 @@ class Runtime:
     def max_memory_allocated(self, device=None):
         return memory.peak
 
-    memory_reserved = memory_allocated
-    max_memory_reserved = max_memory_allocated
+    def memory_reserved(self, device=None):
+        return memory.reserved
+
+    def max_memory_reserved(self, device=None):
+        return memory.peak_reserved
 
     def reset_peak_memory_stats(self, device=None):
-        memory.peak = memory.allocated
+        memory.peak, memory.peak_reserved = memory.allocated, memory.reserved
 
     def memory_stats(self, device=None):
         return {}
 
     def empty_cache(self):
-        pass
+        memory.reserved = memory.allocated
 
     def synchronize(self, device=None):
         record_sync("device")
@@ -160,11 +157,25 @@ class Runtime:
         return False
 
 
+def compile_for_an_old_card(function, **options):
+    """torch compiles nothing under the card's rules, so it would never find the card too old for Triton."""
+    from torch._inductor.exc import GPUTooOldForTriton
+
+    def refuse(*args, **kwargs):
+        raise GPUTooOldForTriton(torch.cuda.get_device_properties(), None)
+
+    return refuse
+
+
 def install(card):
     runtime = Runtime(card)
     for name in vars(Runtime):
         if not name.startswith("_"):
             setattr(torch.cuda, name, getattr(runtime, name))
+    torch._C._accelerator_setAllocatorSettings = lambda settings: setattr(memory, "settings", settings)
+    torch._C._host_emptyCache = lambda: setattr(memory, "pinned_reserved", memory.pinned)
+    if card.capability[0] < 7:
+        torch.compile = compile_for_an_old_card
     torch.cuda.Stream = Stream
     torch.cuda.Event = Event
     torch.cuda.nvtx.range_push = lambda message: None

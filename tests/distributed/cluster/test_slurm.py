@@ -9,7 +9,7 @@ import pytest
 
 from tests.distributed.cluster.hosts import PATH, require, two_hosts
 from tests.ranks import ROOT
-from tests.train.runs import column, flags, metrics, wait_for
+from tests.train.runs import TINY, column, flags, metrics, saved, wait_for
 
 # The nodes claim what the script asks for. Their GPU is /dev/zero, so the ranks run on the CPU.
 CONFIG = """
@@ -113,6 +113,25 @@ def test_two_nodes_save_on_a_warning_and_requeue_until_cancelled(slurm, videos):
     assert "global batch: 2 x" in log
     assert steps == list(range(1, len(steps) + 1))
     assert (run / "checkpoints" / f"step-{steps[-1]:08d}").is_dir()
+
+
+def test_a_script_is_saved_requeued_and_finished(slurm, videos):
+    script, run = slurm.root / "my script.py", slurm.login.local / "scripted"
+    script.write_text(
+        "import os, sys, dsvideo\n"
+        "last = int(sys.argv[1]) if 'SLURM_RESTART_COUNT' in os.environ else None\n"
+        f"settings = {TINY | {'epochs': 100_000, 'data_path': str(videos), 'output_dir': 'local/scripted'}}\n"
+        "dsvideo.finetune(**settings, max_steps=last)\n"
+        "print('The script went on.')\n"
+    )
+    job = slurm.submit(script, "1")
+    wait_for(lambda: metrics(run))
+    slurm.warn(job)
+    assert slurm.leaves(job) == ("PENDING", "0:0", 1), slurm.log(job)
+    assert "went on" not in slurm.log(job) and saved(run) == column(run, "step")[-1:]
+    slurm.hurry(job)
+    assert slurm.leaves(job) == ("COMPLETED", "0:0", 1), slurm.log(job)
+    assert "The script went on." in slurm.log(job)
 
 
 def test_a_finished_run_is_not_requeued(slurm, videos):
