@@ -139,8 +139,8 @@ def _train(
     own_task: "ClassificationTask | None",
     on_update: _OnUpdate | None,
 ) -> Path:
+    from dsvideo.pipeline import train
     from dsvideo.tasks import training_settings
-    from dsvideo.train.run import train
 
     if on_update is not None and not callable(on_update):
         raise UserError(f"on_update is {on_update!r}. Give a function that takes one update's metrics.")

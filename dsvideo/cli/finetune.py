@@ -46,7 +46,7 @@ def main(argv: list[str]) -> int:
     if flags["eval"]:
         return evaluate.run(**_evaluation(flags, weights=settings.options.resume or settings.options.finetune))
 
-    from dsvideo.train.run import train
+    from dsvideo.pipeline import train
 
     run = train(settings, launcher)
     if not (run.finished and _asks_for_views(flags)):
@@ -75,6 +75,8 @@ def read_command(argv: list[str]) -> tuple[dict[str, Any], Settings]:
         raise UserError("--eval needs weights. Give them with --finetune.")
     if flags["eval"] or _asks_for_views(flags):  # What the evaluation would refuse is refused before any work.
         EvaluateOptions.checked(_evaluation(flags, weights="to come"))
+    if settings.recipe.folds and _asks_for_views(flags) and not flags["eval"]:
+        raise UserError("--folds scores with the recipe's own views. Leave out --test_num_segment and --test_num_crop.")
     compare_with_original(flags, FINETUNING, settings)
     if flags["update_freq"] and not flags["eval"]:
         note("--update_freq is ignored. Accumulation follows from --global_batch.")

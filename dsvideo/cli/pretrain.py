@@ -12,7 +12,7 @@ def main(argv: list[str]) -> int:
     with once_per_host():
         settings = read_command(argv)
 
-    from dsvideo.train.run import train
+    from dsvideo.pipeline import train
 
     train(settings, launcher)
     return 0

@@ -100,7 +100,7 @@ def _deepspeed() -> Finding:
 
 
 def _trainer() -> Finding:
-    importlib.import_module("dsvideo.train.run")
+    importlib.import_module("dsvideo.pipeline")
     return Finding("all that training needs imports")
 
 

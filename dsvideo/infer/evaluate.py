@@ -1,8 +1,7 @@
 """A fine-tuned model's answers and scores for every video of a data set, on any number of ranks."""
 
-import json
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,28 +9,33 @@ from torch import nn
 
 from dsvideo.data.sources.index import VideoIndex
 from dsvideo.distributed.world import join
+from dsvideo.errors import UserError
 from dsvideo.infer.held_out import find_test_set
-from dsvideo.infer.options import EvaluateOptions
+from dsvideo.infer.options import EvaluateOptions, WeightsOptions
 from dsvideo.infer.output import tables
-from dsvideo.infer.output.scored import Scored
+from dsvideo.infer.output.scored import FILES, Evaluation, Scored
+from dsvideo.infer.pooled import pool_folds
 from dsvideo.infer.sweep import clips
 from dsvideo.infer.sweep.jobs import Job, take_views
 from dsvideo.infer.sweep.sweep import Sweep
 from dsvideo.infer.trained import open_with_head
+from dsvideo.runs.config import read_config
 from dsvideo.scores import Problem, problem_of
 from dsvideo.system import run_files as names
+from dsvideo.system.outputs import claiming
 from dsvideo.system.printing import escaping_output, say
+from dsvideo.weights.files.locate import locate
 from dsvideo.weights.load import fill
 
-FORMAT_VERSION = 2
-PREDICTIONS = "predictions.csv"
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    summary: dict[str, Any]  # What evaluation.json holds.
-    examples: list[str]  # The first few answers, in words.
-    files: list[str]
+# These change the answers, and the models of the folds are not kept.
+_NEED_A_MODEL = {
+    *WeightsOptions.model_fields,
+    "short_side_size",
+    "test_num_segment",
+    "test_num_crop",
+    "precision",
+    "fold",
+}
 
 
 @escaping_output()
@@ -40,6 +44,12 @@ def evaluate(head: nn.Module | None = None, **flags: Any) -> Evaluation:
     options = EvaluateOptions.checked(flags)
     folder = options.output_dir
     with join(cpu_will_do=True) as world, ExitStack() as stack:
+        if (
+            not options.data_path
+            and options.val_share is None
+            and (pooled := world.from_first(lambda: _pooled(options)))
+        ):
+            return Evaluation(**pooled)
         with world.together():
             origins, model, matched = open_with_head(options, head)
             weights, architecture = origins.weights, model.architecture
@@ -49,7 +59,7 @@ def evaluate(head: nn.Module | None = None, **flags: Any) -> Evaluation:
             clips.check_views(spec, segments, crops)
             test_set = find_test_set(options, origins)
             index = test_set.index
-            files = [folder / name for name in (PREDICTIONS, names.EVALUATION, names.CONFUSION) if world.rank == 0]
+            files = [folder / name for name in FILES if world.rank == 0]
             outputs = stack.enter_context(tables.claim("evaluate", files, index, weights.path))
             sweep = stack.enter_context(Sweep(world, options, index, spec))
             runner = sweep.runner(fill(model, matched))
@@ -63,28 +73,36 @@ def evaluate(head: nn.Module | None = None, **flags: Any) -> Evaluation:
         results = sweep.run(runner, model, jobs, lambda logits: _answers(problem, logits), folder)
 
         def finish() -> dict[str, Any]:
-            scored = Scored(problem, test_set, results)
-            summary = {
-                **scored.summary(),
-                "trained_on": test_set.trained_on,
-                "caveats": test_set.caveats,
-                "unreadable": len(sweep.unreadable),
+            facts = {
                 "problems": sweep.problems,
                 "problem_type": architecture.settings["problem_type"],
                 "test_num_segment": segments,
                 "test_num_crop": crops,
                 "precision": runner.precision,
                 "weights": options.weights,
-                "output_dir": str(folder),
-                "format_version": FORMAT_VERSION,
             }
-            scored.write_table(outputs, folder / PREDICTIONS, sweep.unreadable)
-            outputs.write_text(folder / names.EVALUATION, json.dumps(summary, indent=2) + "\n")
-            pictures = scored.write_confusion(outputs, folder / names.CONFUSION)
+            scored = Scored(problem, test_set, results.windows["place"], results.values)
+            evaluation = scored.write(outputs, folder, sweep.unreadable, facts)
             stack.close()  # The files take their places here, where all ranks hear of a failure.
-            return asdict(Evaluation(summary, scored.examples(), [PREDICTIONS, names.EVALUATION, *pictures]))
+            return asdict(evaluation)
 
         return Evaluation(**world.from_first(finish))
+
+
+def _pooled(options: EvaluateOptions) -> dict[str, Any] | None:
+    """The evaluation of a run with folds. None for any other weights."""
+    run = names.folder_of(locate(options.weights))
+    config = read_config(run)
+    if not (config and config.folds):
+        return None
+    for flag in options.model_dump(include=_NEED_A_MODEL - {"weights"}, exclude_none=True):
+        raise UserError(
+            f"{run} is scored by what its folds answered. Leave out --{flag}, or give new videos as --data_path."
+        )
+    # In the run folder, these are the very files that training wrote.
+    command = "finetune" if options.output_dir.resolve() == run.resolve() else "evaluate"
+    with claiming(command, [options.output_dir / name for name in FILES]) as outputs:
+        return asdict(pool_folds(run, config, outputs, options.output_dir, options.group_by))
 
 
 def _answers(problem: Problem, logits: np.ndarray) -> np.ndarray:

@@ -29,6 +29,7 @@ class TestSet:
     trained_on: int  # how many rows overlap labelled training
     seen: np.ndarray  # which videos of `index` do. Only --val_share 0 leaves any in.
     caveats: list[str]  # what must stand beside the scores
+    folds: np.ndarray | None = None  # each video's fold, if the answers are pooled
 
 
 def find_test_set(options: EvaluateOptions, origins: Origins) -> TestSet:

@@ -31,6 +31,7 @@ class Mistake(BaseModel):
     total: NonNegativeInt | None = None
     start_time: FiniteFloat = 0.0
     end_time: FiniteFloat | None = None
+    recorded_fps: FiniteFloat | None = None
 
     @property
     def video(self) -> Video:
@@ -54,6 +55,13 @@ class _ClassScores(BaseModel, extra="allow"):
     recall: float | None = Field(None, validation_alias=AliasChoices("recall", "top1"))  # Version 0.1 said top1.
 
 
+class _PartScores(BaseModel, extra="allow"):
+    __pydantic_extra__: dict[str, float | None]
+
+    name: str | int = Field(validation_alias=AliasChoices("fold", "group"))
+    videos: _Count
+
+
 class _EvaluationFile(BaseModel):
     """The parts of evaluation.json that are shown."""
 
@@ -62,6 +70,9 @@ class _EvaluationFile(BaseModel):
     problem_type: Literal[*PROBLEMS] = next(iter(PROBLEMS))  # type: ignore[valid-type]
     per_class: list[_ClassScores]
     mistakes: list[Mistake] = []
+    folds: list[_PartScores] = []
+    per_group: list[_PartScores] = []
+    group_by: str | None = None
     caveats: list[str] = []
     scores: dict[str, OnErrorOmit[_Number]]  # every number at the top of the file
     top1_interval: tuple[FiniteFloat, FiniteFloat] | None = None
@@ -86,6 +97,7 @@ class Evaluated(Result):
     per_class: list[dict[str, Any]]
     mistakes: list[Mistake]
     confusion: Path
+    parts: dict[str, list[dict[str, Any]]]  # The headline score of each fold and of each group, by their kind.
 
 
 def find_result(folder: Path, history: History, config: Config | None) -> Result | None:
@@ -132,11 +144,17 @@ def _read(path: Path, may_be_foreign: bool) -> _EvaluationFile | None:
 def _from_evaluation(path: Path, file: _EvaluationFile, weights: Path) -> Evaluated:
     scores = _baselines_of_version_0_1(file) | file.scores | {"top1_interval": file.top1_interval}
     source = f"{file.labelled:,} videos, scored with {file.weights}, from {path}"
+    if file.folds:
+        source = f"{file.labelled:,} videos, each answered by the one of {len(file.folds)} folds that held it out"
     if weights.exists() and weights.stat().st_mtime > path.stat().st_mtime:
         source += ". The run has saved newer weights since"
     per_class = [row.model_dump(by_alias=True) for row in file.per_class]
     confusion = path.with_name(names.CONFUSION)
-    return Evaluated(PROBLEMS[file.problem_type], scores, source, file.caveats, per_class, file.mistakes, confusion)
+    kinds = {"fold": file.folds, file.group_by or "recording": file.per_group}
+    parts = {kind: [row.model_dump() for row in rows] for kind, rows in kinds.items() if rows}
+    return Evaluated(
+        PROBLEMS[file.problem_type], scores, source, file.caveats, per_class, file.mistakes, confusion, parts
+    )
 
 
 def _baselines_of_version_0_1(file: _EvaluationFile) -> dict[str, Any]:

@@ -43,12 +43,15 @@ class Planned(BaseModel):
 class Resolved(BaseModel):
     """What followed from the settings. It is for people and reports, and is no part of a recipe."""
 
+    version: str = ""
     device: str
     plan: Planned
     options: dict[str, Any]
     identity: dict[str, Any] = {}
     working_folder: str = ""
     caveats: list[str] = []  # what a reader of the validation scores must know
+    licence: str | None = None  # of the starting weights
+    data: dict[str, int] = {}  # how many `videos` were trained on, and how many were `held_out`
 
 
 class Config(BaseModel, extra="allow"):
@@ -60,6 +63,7 @@ class Config(BaseModel, extra="allow"):
     val_path: list[str] = []
     val_share: float | None = None
     fold: str | None = None
+    folds: Count | None = None
     group_by: str | None = None
     segment_seconds: float | None = None
     problem_type: str = "single_label_classification"

@@ -31,6 +31,8 @@ def complete(trained: Path, target: Path, shapes: Shapes) -> dict[str, int]:
 
 def publish(checkpoint: Path, shapes: Shapes) -> None:
     """Make a checkpoint's model appear in its run folder. Where the two hold the same, that takes no space."""
+    if not shapes:
+        return
     source = checkpoint / names.WEIGHTS
     target = names.folder_of(source) / names.WEIGHTS
     record, step = target.with_name(names.WEIGHTS_RECORD), names.step_of(checkpoint.name)

@@ -46,9 +46,9 @@ def read(path: Path, check_unsealed: Callable[[Record], None] | None = None) -> 
     return record
 
 
-def describe_file(path: Path, checksum: int) -> dict[str, int]:
-    """What a record keeps of a file whose CRC-32 was computed as it was written."""
-    return {"bytes": path.stat().st_size, "crc32": checksum}
+def describe_file(path: Path, checksum: int | None = None) -> dict[str, int]:
+    """What a record keeps of a file. A large one's CRC-32 is computed as it is written."""
+    return {"bytes": path.stat().st_size, "crc32": crc32(path) if checksum is None else checksum}
 
 
 def check_file(path: Path, expected: Mapping[str, int]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dsvideo.runs.metrics import read_rows
-from dsvideo.runs.records import Damaged, Record, check_file
+from dsvideo.runs.records import FORMAT_VERSION, Damaged, Record, check_file
 from dsvideo.system import run_files as names
 from dsvideo.weights.files.native import read_metadata
 
@@ -25,7 +25,7 @@ _TASK_SETTINGS = {
 
 def check_unsealed(checkpoint: Path, record: Record) -> None:
     """Raises `Damaged`. A changed value of a setting passes here, and is then reported as a change of settings."""
-    if record["format_version"] > 1 and record.keys() != _KEYS:
+    if record["format_version"] > FORMAT_VERSION and record.keys() != _KEYS:
         return  # It may well be a later format, which the caller refuses as such.
     try:
         problem = _find_problem(checkpoint, record)

@@ -15,6 +15,12 @@ DEMO_VIDEOS = "videos"
 TEST_RESULTS = "test"  # of the evaluation that ends a fine-tuning run
 EVALUATION = "evaluation.json"  # `dsvideo evaluate` writes these two, and `dsvideo report` reads them
 CONFUSION = "confusion.png"
+PREDICTIONS = "predictions.csv"
+MODEL_CARD = "model_card.md"
+
+FOLDS = "folds"  # a run folder for each fold, without whole weights
+ANSWERS = "answers.safetensors"  # in a fold: what its last model answered for `HELD_OUT`
+ANSWERS_RECORD = "answers.json"  # their update, and their checksum
 
 CHECKPOINTS = "checkpoints"
 CHECKPOINT_PREFIX = "step-"
@@ -25,6 +31,10 @@ RECORD = "state.json"  # in a checkpoint: all that is not a tensor
 def checkpoint(step: int) -> str:
     """The name of the checkpoint folder that holds the state after this update."""
     return f"{CHECKPOINT_PREFIX}{step:08d}"
+
+
+def fold(run: Path, number: int) -> Path:
+    return run / FOLDS / str(number)
 
 
 def step_of(name: str) -> int | None:

@@ -36,6 +36,7 @@ def read_datasets(
     train, val, test, notes = splits.train, splits.val, splits.test, list(splits.notes)
     if repeated := train.duplicates():
         notes.append(f"Duplicate lines: {repeated:,}. Those videos are drawn more often; `dsvideo check` lists them.")
+    train.require_clock(always=bool(recipe.fps))
     if recipe.segment_seconds:
         workers = _LENGTH_WORKERS if options.num_workers is None else options.num_workers
         train = cut_into_segments(train, recipe.segment_seconds, workers)

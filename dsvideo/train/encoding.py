@@ -1,6 +1,6 @@
 """Before the first update: loading a frozen encoder, putting the videos through it once, and measuring its tokens."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from copy import copy
 
 import torch
@@ -19,17 +19,16 @@ from dsvideo.system.cache import DiskCache
 from dsvideo.tasks.frozen import FrozenEncoder
 from dsvideo.train.job import Job
 
-Read = Callable[[str], Tensor]
 _MEASURED_VIDEOS = 512  # Each gives hundreds of tokens, so more would change nothing.
 _LEAST_VARIANCE = 1e-6
 
 
-def load_encoder(job: Job, encoder: FrozenEncoder, read: Read) -> None:
-    """`read` is called on rank 0 only, so the other hosts need not see the file."""
+def load_encoder(job: Job, encoder: FrozenEncoder) -> None:
+    """Only rank 0 reads, so the other hosts need not see the file."""
     world, options = job.world, job.settings.options
 
     def from_first_rank(name: str, shape: torch.Size) -> Tensor:
-        value = read(name).contiguous() if world.rank == 0 else torch.empty(shape)
+        value = job.read(name).contiguous() if world.rank == 0 else torch.empty(shape)
         if world.size > 1:
             torch.distributed.broadcast(value := value.to(world.device), src=0)
         return value
@@ -43,7 +42,7 @@ def load_encoder(job: Job, encoder: FrozenEncoder, read: Read) -> None:
 def encode_once(job: Job, pool: Pool, stop: Stop) -> None:
     """Fill the cache, on every rank. What is there already is passed over, so a stopped run goes on where it was."""
     task, options, load = job.task, job.settings.options, job.plan.workload
-    if not (task.encoder and load.kept_views):
+    if job.has_ended or not (task.encoder and load.kept_views):
         return
     needed = load.kept_views * len(job.data.train) * load.token_bytes
     if job.world.largest([needed > options.cache_size])[0]:
@@ -57,7 +56,7 @@ def encode_once(job: Job, pool: Pool, stop: Stop) -> None:
             pass
 
 
-def token_statistics(job: Job, read: Read, pool: Pool, stop: Stop) -> dict[str, Tensor]:
+def token_statistics(job: Job, pool: Pool, stop: Stop) -> dict[str, Tensor]:
     """The parameters that standardise the starting encoder's tokens, from training videos alone."""
     if "standardise.scale" not in job.task.parameter_shapes() or job.start:
         return {}
@@ -65,7 +64,7 @@ def token_statistics(job: Job, read: Read, pool: Pool, stop: Stop) -> dict[str, 
     if not task.encoder:  # The encoder is going to train, so this one is let go afterwards.
         task = copy(task)
         task.encoder = FrozenEncoder(task.architecture.under_labels)
-        load_encoder(job, task.encoder, read)
+        load_encoder(job, task.encoder)
     sums = torch.zeros(3, task.architecture.encoder.width, dtype=torch.float64, device=job.world.device)
     samples = task.every_video(job.data.train, job.settings.options, 0, _MEASURED_VIDEOS)
     for batch in _batches(job, samples, pool, stop, "measuring tokens"):

@@ -9,8 +9,10 @@ from dsvideo.data.provenance import Provenance
 from dsvideo.data.sources.splits import Splits, shared_notes
 from dsvideo.distributed.world import World
 from dsvideo.errors import UserError
+from dsvideo.runs.records import Record
 from dsvideo.settings.load import Settings
 from dsvideo.tasks.datasets import Datasets
+from dsvideo.train.resume import began_before_0_3
 
 
 class Screened(NamedTuple):
@@ -19,11 +21,8 @@ class Screened(NamedTuple):
     caveats: list[str]
 
 
-def screen(data: Datasets, settings: Settings, earlier: Provenance, must_go_on: bool, world: World) -> Screened:
-    """Leaves out the validation videos that this run, or the weights that it starts from, saw with a label.
-
-    `must_go_on` is for a run that an earlier release began, which is not refused even if none is left.
-    """
+def screen(data: Datasets, settings: Settings, earlier: Provenance, start: Record | None, world: World) -> Screened:
+    """Leaves out the validation videos that this run, or the weights that it starts from, saw with a label."""
     recipe, provenance = settings.recipe, earlier
 
     def on_first_rank() -> tuple[list[int], list[str], list[str]]:
@@ -34,10 +33,13 @@ def screen(data: Datasets, settings: Settings, earlier: Provenance, must_go_on: 
             return [], notes, []
         if data.test and (count := provenance.trained_on(data.test).sum()):
             notes.append(f"{count:,} test videos are trained on, so dsvideo evaluate will leave them out.")
+        if recipe.folds and not start:
+            seen = earlier.trained_on(data.train)
+            _refuse(seen, seen, settings)
         if not data.val:
             return [], notes, []
         seen = provenance.trained_on(data.val)
-        if not must_go_on:
+        if not began_before_0_3(start):  # Such a run must go on, even if no video is left.
             _refuse(seen, earlier.trained_on(data.val), settings)
         if seen.any():
             example = data.val[int(seen.argmax())].path
@@ -52,7 +54,7 @@ def screen(data: Datasets, settings: Settings, earlier: Provenance, must_go_on: 
 
 def _refuse(seen: np.ndarray, seen_earlier: np.ndarray, settings: Settings) -> None:
     """A fold needs all of its videos, and any other validation at least one."""
-    if seen_earlier.any() and (seen.all() or settings.recipe.fold):
+    if seen_earlier.any() and (seen.all() or settings.recipe.fold or settings.recipe.folds):
         raise UserError(
             f"{settings.options.finetune or 'The model'} was trained on {seen_earlier.sum():,} of the {len(seen):,} "
             "videos that this run holds out, so its scores would be too good. Start from weights that have not seen "

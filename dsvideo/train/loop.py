@@ -34,6 +34,7 @@ class Loop:
         self.job, self.engine, self.recorder, self.pool, self.stop = job, engine, recorder, pool, stop
         self.plan, self.options, self.world, self.console = job.plan, job.settings.options, job.world, job.console
         self.validations = job.task.validations(job.data, self.options)
+        self._answered: int | None = None  # the update whose answers a fold has stored
         self.health = Health(self.plan, self.options.max_unreadable, self.console)
         largest_micro_batch = max(self.plan.split(shape).batch_size for shape in self.plan.limits)
         self.ahead = loader_clips(largest_micro_batch, self.plan.machine.workers)
@@ -59,7 +60,7 @@ class Loop:
                     row |= first_scores
                 if done == last or self._validation_is_due(update):
                     for validation in self.validations:
-                        row |= self._validate(validation)
+                        row |= self._validate(validation, done if done == last and self.job.fold_of else None)
                     self.recorder.keep_if_best(done, row)
                 self.recorder.log(update, row)
                 if on_update and (ended_early := self._call_user(on_update, row)):
@@ -68,9 +69,12 @@ class Loop:
                     self.recorder.save(done)
         # An abandoned update has touched nothing but gradients, so this is the state after the last whole one.
         self.recorder.save(done, ended_early)
-        if done < last and not ended_early:
+        has_ended = done >= last or ended_early
+        if self.job.fold_of and has_ended and self._answered != done and not self.stop.reason:
+            self._validate(self.validations[0], answers_of=done)
+        if not has_ended:
             self.console.say(f"Stopped after update {done:,} ({self.stop.reason}). Run the same command to continue.")
-        else:
+        elif not self.job.fold_of:
             self.console.say(f"Done. The weights are in {self.job.folder / WEIGHTS}.")
 
     def _update(self, update: Update, loader: Loader) -> LogLine | None:
@@ -129,8 +133,11 @@ class Loop:
                 scores |= {f"{key}_start": value for key, value in self._validate(validation).items()}
         return scores
 
-    def _validate(self, validation: Validation) -> LogLine:
-        """The scores over the readable videos, each counted once. There are none if it was abandoned."""
+    def _validate(self, validation: Validation, answers_of: int | None = None) -> LogLine:
+        """The scores over the readable videos, each counted once. There are none if it was abandoned.
+
+        With `answers_of`, the answers are stored as those of that update.
+        """
         full, videos = self.plan.schedule.full, len(validation.samples.source.order)
         # Half the micro-batch, because validation may use tokens that training leaves out.
         split = Split(videos * validation.samples.repeats, self.world.size, max(1, self.plan.split().batch_size // 2))
@@ -143,11 +150,11 @@ class Loop:
                     return {}
                 unreadable += batch.unreadable
                 observed = self.engine.observe(validation.observe, batch.tensors)
-                parts.append({**observed, "weight": batch.tensors["weight"]})
+                parts.append({**observed, "weight": batch.tensors["weight"], "rows": batch.tensors["rows"]})
                 self.console.progress("validation", number, len(slices))
-        for problems in self.world.gather(unreadable):
-            for problem in problems:
-                self.console.warn(f"{problem}. Validation leaves it out.")
+        unreadable = [problem for problems in self.world.gather(unreadable) for problem in problems]
+        for problem in unreadable:
+            self.console.warn(f"{problem}. Validation leaves it out.")
         whole = gather_observations(parts, self.world)
         if whole is None:
             return {}
@@ -158,6 +165,9 @@ class Loop:
             return {}
         scores = self.world.from_first(lambda: validation.score(whole))
         self.console.say(validation.describe(scores))
+        if answers_of and validation.answers:
+            self.recorder.keep_answers(answers_of, validation.answers(whole), unreadable)
+            self._answered = answers_of
         return scores
 
     def _validation_is_due(self, update: Update) -> bool:

@@ -16,7 +16,7 @@ from dsvideo.engine.monitor import Monitor
 from dsvideo.plan.deepspeed.layout import engine_config
 from dsvideo.plan.explain import summary
 from dsvideo.plan.schedule import Update
-from dsvideo.runs import best, checkpoints, folder, published, videos
+from dsvideo.runs import answers, best, checkpoints, folder, published, videos
 from dsvideo.runs.config import write_config
 from dsvideo.runs.metrics import LogLine, Metrics, changed_logs
 from dsvideo.system import run_files as names
@@ -35,7 +35,9 @@ class Recorder:
         self.saved_at = time.monotonic()
         self._job, self._engine, self._world = job, engine, job.world
         self._metadata = describe(job.plan.architecture) | {"provenance": job.provenance.stored()}
-        self._saved_step, self._published = job.done, job.task.published_shapes()
+        if job.weights.licence:
+            self._metadata["licence"] = job.weights.licence
+        self._saved_step, self._published = job.done, job.published_shapes
         self._monitor = Monitor({}, job.folder)
         self._videos = self._on_first(self._sample_videos)
         self._on_first(partial(self._open, monitors))
@@ -68,6 +70,11 @@ class Recorder:
             file = self._on_first(partial(published.complete, staged, staged, self._published))
         self._on_first(partial(best.commit, self.path, contest, step, self._best, file))
 
+    def keep_answers(self, step: int, given: Mapping[str, Tensor], problems: list[str]) -> None:
+        """Store a fold's answers for its held-out videos."""
+        facts = {"videos": len(self._job.data.val or ()), "problems": problems}
+        self._on_first(partial(answers.write, self.path, step, given, facts))
+
     def save(self, step: int, ended_early: bool = False) -> None:
         if step == self._saved_step:
             return
@@ -76,6 +83,7 @@ class Recorder:
             "began_with": self._job.start.get("began_with") if self._job.start else VERSION,
             "identity": self._job.identity,
             "started_from": self._job.settings.options.finetune,
+            "licence": self._job.weights.licence,
             "ended_early": ended_early,
             "frozen": self._frozen,
             "videos": self._videos,
@@ -88,7 +96,8 @@ class Recorder:
         saved = checkpoints.save(self.path / names.CHECKPOINTS, self._engine.state, record, metadata, self._world)
         self._on_first(partial(self._tidy, saved))
         self._saved_step, self.saved_at = step, time.monotonic()
-        self.console.say(f"Saved {saved}.")
+        if not self._job.fold_of:
+            self.console.say(f"Saved {saved}.")
 
     def close(self) -> None:
         """Let the monitors finish. Unlike the other methods, this does not wait for the other ranks."""
@@ -118,7 +127,7 @@ class Recorder:
 
     def _find_contest(self) -> best.Contest | None:
         score, options = self._job.task.best_score, self._job.settings.options
-        if not score:
+        if not score or self._job.fold_of:
             return None
         sample = self._videos["val_path"]
         sample = sample and {key: sample[key] for key in ("names", "contents")}
@@ -151,6 +160,8 @@ def describe_run(job: Job) -> None:
     resolved = {
         "identity": job.identity,
         "caveats": job.caveats,
+        "licence": job.weights.licence,
+        "data": {"videos": len(job.data.train), "held_out": len(job.data.val or ())},
         "device": job.world.device.type,
         "plan": summary.facts(plan),
         "deepspeed": engine_config(plan.layout, plan.recipe, plan.split()),
@@ -158,7 +169,7 @@ def describe_run(job: Job) -> None:
     write_config(job.folder, job.settings, resolved)
     test, val = job.data.test, job.data.val
     can_be_tested = test and (test.labelled & ~job.provenance.trained_on(test)).any()
-    held_out = test if can_be_tested and not job.settings.options.val_path else val
+    held_out = test if can_be_tested and not (job.settings.options.val_path or job.fold_of) else val
     if held_out and plan.recipe.uses_labels:
         with replacing(job.folder / names.HELD_OUT) as file:
             write_rows(file, job.folder, held_out)

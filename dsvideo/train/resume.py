@@ -73,7 +73,9 @@ def check_same_run(job: Job) -> None:
         if job.start:
             _check_settings(job, job.start["identity"])
             _check_videos(job, job.start)
-        elif has_updates(job.folder):  # The run was stopped before its first save.
+        elif has_updates(job.folder) or has_updates(
+            names.fold(job.folder, 1)
+        ):  # The run was stopped before its first save.
             _check_settings(job, folder.stored_identity(job.folder) or job.identity)
 
 
@@ -97,7 +99,7 @@ def finish_without_training(job: Job) -> None:
     with writing(job.folder):
         if not checkpoints.listed(job.folder / names.CHECKPOINTS):  # The checkpoint is that of --resume.
             describe_run(job)
-        folder.settle_checkpoints(job.folder, job.start, job.task.published_shapes())
+        folder.settle_checkpoints(job.folder, job.start, job.published_shapes)
     updates = len(job.plan.schedule)
     ended_early = job.start and job.start.get("ended_early")
     state = "is finished" if job.done >= updates or ended_early else "has already reached --max_steps"

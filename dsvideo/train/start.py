@@ -10,7 +10,6 @@ from torch import Tensor
 from dsvideo.data.provenance import Provenance
 from dsvideo.distributed.world import World
 from dsvideo.parts import Architecture
-from dsvideo.runs import checkpoints
 from dsvideo.runs.origins import Origins
 from dsvideo.settings.load import Settings
 from dsvideo.tasks.task import Task
@@ -29,7 +28,9 @@ class StartingWeights:
 
     architecture: Architecture | None = None  # None for random weights
     fingerprint: str | None = None
+    licence: str | None = None  # on rank 0
     _opened: Weights | None = None
+    _read: Callable[[str], Tensor] | None = None
 
     @classmethod
     def find(cls, settings: Settings, start: dict[str, Any] | None, world: World) -> "StartingWeights":
@@ -42,11 +43,12 @@ class StartingWeights:
 
     def _open(self, settings: Settings, start: dict[str, Any] | None) -> tuple[dict[str, Any], str]:
         source = settings.options.finetune
+        self.licence = start.get("licence") if start else None
         # A run that continues no longer needs its starting weights, so they may be gone or out of reach.
         if start and (not source or (source == start["started_from"] and not Path(source).exists())):
             return start["identity"]["architecture"], start["identity"]["finetune"]
         self._opened = open_named_weights(settings)
-        model = self._opened.architecture
+        model, self.licence = self._opened.architecture, self._opened.licence
         if start:  # The run keeps what it inherited then, even if its starting weights would now load otherwise.
             then = Architecture.from_stored(start["identity"]["architecture"]).encoder
             model = model.but(**{name: getattr(then, name) for name in then.inherited})
@@ -58,12 +60,10 @@ class StartingWeights:
             return Origins(open_weights(start["path"]), settings.options.data_path).provenance
         return Origins(self._opened).passed_on() if self._opened else Provenance()
 
-    def reader(self, task: Task, start: dict[str, Any] | None, console: Console) -> Callable[[str], Tensor]:
-        """A function that gives each parameter's value on rank 0: the checkpoint's, the stored one, or a new one."""
-        if start:
-            return checkpoints.weights_reader(Path(start["path"]))
+    def match(self, task: Task, start: dict[str, Any] | None, console: Console) -> None:
+        """Make ready to `read`, unless the run continues from a checkpoint."""
         shapes = task.published_shapes() | task.parameter_shapes()
-        matched = match(self._opened, task.architecture, shapes) if self._opened else None
+        matched = match(self._opened, task.architecture, shapes) if self._opened and not start else None
         if matched:
             console.say(matched.summary)
 
@@ -71,4 +71,13 @@ class StartingWeights:
             stored = matched.get(name) if matched else None
             return task.initial_value(name, shapes[name]) if stored is None else stored
 
-        return read
+        self._read = read
+
+    def read(self, name: str) -> Tensor:
+        """A parameter's stored value or else a new one, on rank 0."""
+        assert self._read
+        return self._read(name)
+
+    def release(self) -> None:
+        """Free the file that the weights came from."""
+        self._opened = self._read = None

@@ -15,6 +15,7 @@ from dsvideo.data.provenance import Provenance
 from dsvideo.errors import UserError, did_you_mean
 from dsvideo.models import Model
 from dsvideo.parts import SETTINGS, Architecture, PixelDecoder
+from dsvideo.settings.units import shortened
 from dsvideo.weights import formats
 from dsvideo.weights.files import checksum
 from dsvideo.weights.files.locate import licence_in, locate, refuse_by_config
@@ -32,6 +33,7 @@ class Weights:
     architecture: Architecture
     stored: Stored  # its tensors, by `bare` name, and what else the source says
     unadapted: Mapping[str, Lazy]  # the tensors as the format's reader gave them
+    licence: str | None = None  # as their model card names it, or that of the weights that they were trained from
 
     @property
     def notes(self) -> list[str]:
@@ -84,10 +86,10 @@ def open_weights(source: str, stated: Mapping[str, Any] | None = None, trains_em
     fold_normalisation(stored)
     if adopt_position_tables(source, stored, architecture):
         architecture = architecture.but(positions="learnt")
-    licence = licence_in(path.parent)
+    licence = licence_in(path.parent) or shortened(str(stored.extras.get("licence", "")), 40) or None
     if licence:
         stored.notes.insert(0, f"Licence: {licence}.")
-    return Weights(source, path, architecture, stored, unadapted)
+    return Weights(source, path, architecture, stored, unadapted, licence)
 
 
 def match(weights: Weights, target: Architecture, shapes: Mapping[str, Any]) -> Match:

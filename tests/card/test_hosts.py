@@ -15,7 +15,7 @@ from tests.card import P100, on_card
 from tests.card.simulation.ledger import memory
 from tests.train.runs import TINY, assert_same_run
 
-SMALL_CARD = replace(P100, memory=360_000_000, largest_pinned=200_000, virtual_memory=False)
+SMALL_CARD = replace(P100, memory=360_000_000, largest_pinned=0, virtual_memory=False)
 LARGE_MODEL = {"global_batch": 12, "encoder_embed_dim": 128, "encoder_depth": 4}
 OFFLOADED = {"deepspeed_config": "zero3_offload_params", "encoder_embed_dim": 128}
 

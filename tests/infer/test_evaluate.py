@@ -79,7 +79,7 @@ def test_ranks_count_each_video_once_and_report_the_unreadable(tmp_path, evaluat
     assert [bool(row["error"]) for row in rows()] == [not row["prediction"] for row in rows()]
 
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc_per_node", "2"]
-    flags = words(classifier, data, "--json", "--output_dir", "two", "--deepspeed_config", "zero3", "--num_workers", 1)
+    flags = words(classifier, data, "--json", "--output_dir", "two", "--num_workers", 1)
     env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run([*launcher, LAUNCH, *flags], capture_output=True, text=True, env=env, timeout=300)
     assert done.returncode == 0, done.stderr

@@ -161,6 +161,10 @@ def collate(samples: Sequence[Sample], pinned: bool = False) -> Batch:
     batch = {}
     for key, first in samples[0].items():
         dtype = getattr(torch, first.dtype.name)
-        batch[key] = torch.empty((len(samples), *first.shape), dtype=dtype, pin_memory=pinned)
+        shape = (len(samples), *first.shape)
+        try:
+            batch[key] = torch.empty(shape, dtype=dtype, pin_memory=pinned)
+        except RuntimeError:  # Some hosts, such as WSL2, pin little memory, and offloading may have taken it all.
+            batch[key] = torch.empty(shape, dtype=dtype)
         np.stack([sample[key] for sample in samples], out=batch[key].numpy())
     return batch

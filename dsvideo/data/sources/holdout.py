@@ -77,7 +77,8 @@ def held_out(index: VideoIndex, holdout: Holdout) -> np.ndarray:
         unit = f"separate groups by {holdout.group_by}" if holdout.group_by else "recordings"
         raise UserError(
             f"{holdout.flag} needs at least {len(shares)} {unit}, and the data has {count}. "
-            "Copies and ranges of one recording always stay together. Add data, hold out fewer parts, or give --val_path."
+            "Copies and ranges of one recording always stay together. "
+            "Add data, hold out fewer parts, or give --val_path."
         )
     return _deal(index, groups, shares)[groups] == chosen
 

@@ -1,37 +1,63 @@
 """From a model's answers to the scores, the table and the picture of an evaluation."""
 
-from dataclasses import asdict
+import json
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dsvideo.data.sources.groups import group_numbers
+from dsvideo.data.sources.groups import group_numbers, group_values, recordings
 from dsvideo.infer.held_out import TestSet
 from dsvideo.infer.output import tables
 from dsvideo.infer.output.pictures import save_figure
-from dsvideo.infer.sweep.sweep import Results
 from dsvideo.scores import Problem
+from dsvideo.system import run_files as names
 from dsvideo.system.outputs import Outputs
 
+FORMAT_VERSION = 2
+FILES = (names.PREDICTIONS, names.EVALUATION, names.CONFUSION)
 _KEPT_MISTAKES = 12
 _KEPT_EXAMPLES = 20
+_MOST_GROUPS = 1000  # More groups get no scores of their own.
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    summary: dict[str, Any]  # What evaluation.json holds.
+    examples: list[str]  # The first few answers, in words.
+    files: list[str]
 
 
 class Scored:
     """The answers for the readable videos, set beside the labels of those that have one."""
 
-    def __init__(self, problem: Problem, test_set: TestSet, results: Results) -> None:
+    def __init__(self, problem: Problem, test_set: TestSet, places: np.ndarray, answers: np.ndarray) -> None:
         self._problem, self._test_set = problem, test_set
         self._index = index = test_set.index
-        self._places = np.array(results.windows["place"])
-        self._answers = results.values
+        self._places, self._answers = np.array(places), answers
         has_label = index.labelled[self._places]
         self._labelled_places = self._places[has_label]
-        self._labelled_answers = np.array(results.values[has_label])
+        self._labelled_answers = np.array(answers[has_label])
         self._truth = problem.truth(index, self._labelled_places)
 
-    def summary(self) -> dict[str, Any]:
+    def write(self, outputs: Outputs, folder: Path, unreadable: dict[int, str], facts: dict[str, Any]) -> Evaluation:
+        """`facts` say how the answers came about."""
+        summary = {
+            **self._summary(),
+            "trained_on": self._test_set.trained_on,
+            "caveats": self._test_set.caveats,
+            "unreadable": len(unreadable),
+            **facts,
+            "output_dir": str(folder),
+            "format_version": FORMAT_VERSION,
+        }
+        self._write_table(outputs, folder / names.PREDICTIONS, unreadable)
+        outputs.write_text(folder / names.EVALUATION, json.dumps(summary, indent=2) + "\n")
+        pictures = self._write_confusion(outputs, folder / names.CONFUSION)
+        return Evaluation(summary, self._examples(), [names.PREDICTIONS, names.EVALUATION, *pictures])
+
+    def _summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = {
             "videos": len(self._places),
             "labelled": len(self._truth),
@@ -47,22 +73,42 @@ class Scored:
         summary["groups"] = len(np.unique(groups))
         summary["per_class"] = problem.per_class(self._truth, self._labelled_answers, classes)
         summary["mistakes"] = self._mistakes()
+        group_by, folds = self._test_set.group_by, self._test_set.folds
+        if folds is not None:
+            parts = folds[self._labelled_places]
+            summary["folds"] = [{"fold": int(fold), **self._headline(parts == fold)} for fold in np.unique(parts)]
+        if (group_by or folds is not None) and summary["groups"] <= _MOST_GROUPS:
+            titles = list(group_values(self._index, group_by) if group_by else recordings(self._index))
+            numbers, firsts = np.unique(groups, return_index=True)
+            summary["group_by"] = group_by
+            summary["per_group"] = [
+                {"group": titles[self._labelled_places[first]], **self._headline(groups == number)}
+                for number, first in zip(numbers, firsts, strict=True)
+            ]
         return {key: value for key, value in summary.items() if value is not None}
 
-    def examples(self) -> list[str]:
+    def _headline(self, chosen: np.ndarray) -> dict[str, Any]:
+        """The score that people quote, on some of the labelled videos."""
+        key = self._problem.headline[0].key
+        scores = self._problem.scores(self._truth[chosen], self._labelled_answers[chosen], len(self._index.classes))
+        return {"videos": int(chosen.sum()), key: scores.get(key)}
+
+    def _examples(self) -> list[str]:
         firsts = zip(self._places[:_KEPT_EXAMPLES], self._answers, strict=False)
         return [
             f"{self._index[place].path}: {self._problem.name_answer(answer, self._index.classes)}"
             for place, answer in firsts
         ]
 
-    def write_table(self, outputs: Outputs, path: Path, unreadable: dict[int, str]) -> None:
+    def _write_table(self, outputs: Outputs, path: Path, unreadable: dict[int, str]) -> None:
         problem, index = self._problem, self._index
         answer_headings = problem.headings(index.classes)
         range_headings = tables.range_headings(index)
         headings = ["path", "label", *answer_headings[:3], "error", *answer_headings[3:], *range_headings]
-        seen = self._test_set.seen[:, None].astype(int).tolist() if self._test_set.seen.any() else [[]] * len(index)
-        headings += ["trained_on"] * len(seen[0])
+        seen = self._test_set.seen
+        marks = {"trained_on": seen.astype(int) if seen.any() else None, "fold": self._test_set.folds}
+        marked = {heading: values for heading, values in marks.items() if values is not None}
+        headings += marked
         answers = dict(zip(self._places.tolist(), self._answers, strict=True))
         truths = dict(zip(np.flatnonzero(index.labelled).tolist(), problem.truth(index, index.labelled), strict=True))
         with tables.table(outputs, path, tables.with_unique(headings, index.other_columns, "list_")) as add_row:
@@ -74,11 +120,10 @@ class Scored:
                     cells = problem.cells(truth, answers[place], index.classes)
                 bounds = map(tables.range_cells(video).get, range_headings)
                 error = unreadable.get(place)
-                add_row(
-                    [video.path, label, *cells[:3], error, *cells[3:], *bounds, *seen[place], *index.other_cells(place)]
-                )
+                more = [*bounds, *(values[place] for values in marked.values()), *index.other_cells(place)]
+                add_row([video.path, label, *cells[:3], error, *cells[3:], *more])
 
-    def write_confusion(self, outputs: Outputs, path: Path) -> list[str]:
+    def _write_confusion(self, outputs: Outputs, path: Path) -> list[str]:
         """Returns the name of the picture, if there is one."""
         pairs = self._problem.confusions(self._truth, self._labelled_answers)
         if pairs is None or not len(pairs):

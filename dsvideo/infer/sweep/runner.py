@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dsvideo.data.sampling.loader import collate
 from dsvideo.distributed.hardware import is_out_of_memory
 from dsvideo.errors import UserError
 
@@ -75,8 +76,7 @@ class Runner:
     def _start(self, forward: Forward, clips: list[np.ndarray]) -> _Started:
         cuda = self._device.type == "cuda"
         try:
-            batch = torch.empty((len(clips), *clips[0].shape), dtype=torch.uint8, pin_memory=cuda)
-            np.stack(clips, out=batch.numpy())
+            batch = collate([{"clips": clip} for clip in clips], pinned=cuda)["clips"]
             output = forward(batch.to(self._device, non_blocking=True))
             output = output.to(torch.promote_types(output.dtype, torch.float32))
         except RuntimeError as error:
