@@ -18,7 +18,7 @@ import torch
 from benchmarks.harness import plan_for
 from benchmarks.small_runs import prepared, quietly
 from dsvideo import pretrain
-from dsvideo.data.sources.read import read_index
+from dsvideo.data.lists.read import read_index
 
 SEEDS, EPOCHS = (0, 1), 300
 # With larger patches or a much shorter run, a model this small stays at the loss of predicting zero.

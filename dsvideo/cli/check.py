@@ -59,7 +59,7 @@ def main(argv: list[str]) -> int:
     from rich.progress import MofNCompleteColumn, Progress
 
     from dsvideo.data.decode.read import check_decoder
-    from dsvideo.data.sources.splits import Holdout, read_splits, shared_notes
+    from dsvideo.data.splits.read import Holdout, read_splits, shared_notes
     from dsvideo.data.tools.check import Check
     from dsvideo.system.host import available_cores
 

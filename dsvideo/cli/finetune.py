@@ -95,7 +95,7 @@ def _evaluation(flags: dict[str, Any], **instead: Any) -> dict[str, Any]:
 
 def _videos_to_score(settings: Settings) -> tuple[Any, ...]:
     """A test split in the data comes first. Otherwise --val_path does, so that the training videos are not scored."""
-    from dsvideo.data.sources.splits import split_names
+    from dsvideo.data.splits.read import split_names
 
     options = settings.options
     reading = options.reading(settings.recipe.label_kind)

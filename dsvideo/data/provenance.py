@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from dsvideo.data.footage import Footage
-from dsvideo.data.sources.groups import group_spelling
-from dsvideo.data.sources.headings import find_heading, plain
-from dsvideo.data.sources.index import VideoIndex
+from dsvideo.data.index import VideoIndex
+from dsvideo.data.splits.groups import group_spelling
+from dsvideo.data.tables.headings import find_heading, plain
 from dsvideo.errors import UserError
 
 FORMAT_VERSION = 1

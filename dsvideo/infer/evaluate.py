@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from dsvideo.data.sources.index import VideoIndex
+from dsvideo.data.index import VideoIndex
 from dsvideo.distributed.world import join
 from dsvideo.errors import UserError
 from dsvideo.infer.held_out import find_test_set

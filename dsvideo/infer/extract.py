@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.read import read_index
+from dsvideo.data.index import VideoIndex
+from dsvideo.data.lists.read import read_index
 from dsvideo.distributed.world import join
 from dsvideo.infer.options import ExtractOptions
 from dsvideo.infer.output import tables

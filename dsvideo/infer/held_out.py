@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from dsvideo.data.content import UNREADABLE
-from dsvideo.data.sources.groups import group_numbers
-from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.segments import cut_into_segments
-from dsvideo.data.sources.splits import Holdout, read_splits
+from dsvideo.data.index import VideoIndex
+from dsvideo.data.lists.read import read_index
+from dsvideo.data.segments import cut_into_segments
+from dsvideo.data.splits.groups import group_numbers
+from dsvideo.data.splits.read import Holdout, read_splits
 from dsvideo.errors import UserError
 from dsvideo.infer.options import EvaluateOptions
 from dsvideo.runs.origins import Origins

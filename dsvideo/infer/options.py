@@ -110,7 +110,7 @@ class EvaluateOptions(SweepOptions):
 
     @model_validator(mode="after")
     def _names_one_split(self) -> Self:
-        from dsvideo.data.sources.holdout import Holdout  # `--help` should not wait for it.
+        from dsvideo.data.splits.holdout import Holdout  # `--help` should not wait for it.
 
         Holdout(val_share=self.val_share, fold=self.fold)
         return self

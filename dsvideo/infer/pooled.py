@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsvideo.data.sources.read import read_index
+from dsvideo.data.lists.read import read_index
 from dsvideo.errors import UserError
 from dsvideo.infer.held_out import TestSet
 from dsvideo.infer.output.scored import Evaluation, Scored

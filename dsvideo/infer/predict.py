@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from dsvideo.data.index import VideoIndex
+from dsvideo.data.lists.read import read_index
 from dsvideo.data.sampling.clips import ClipSpec, Window
-from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.segments import join_overlaps, typical_seconds
+from dsvideo.data.segments import join_overlaps, typical_seconds
 from dsvideo.distributed.world import join
 from dsvideo.errors import UserError
 from dsvideo.infer.options import PredictOptions

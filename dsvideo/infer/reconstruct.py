@@ -7,8 +7,8 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
+from dsvideo.data.lists.read import read_index
 from dsvideo.data.sampling.clips import view_clips
-from dsvideo.data.sources.read import read_index
 from dsvideo.errors import UserError
 from dsvideo.infer.options import ReconstructOptions
 from dsvideo.infer.output import filmstrip, tables

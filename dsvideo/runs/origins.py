@@ -5,10 +5,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from dsvideo.data.index import VideoIndex
 from dsvideo.data.provenance import Provenance
-from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.segments import cut_into_segments
-from dsvideo.data.sources.splits import Holdout, Splits, read_splits
+from dsvideo.data.segments import cut_into_segments
+from dsvideo.data.splits.read import Holdout, Splits, read_splits
 from dsvideo.errors import UserError
 from dsvideo.runs import checkpoints, videos
 from dsvideo.runs.config import Config, read_config

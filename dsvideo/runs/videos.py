@@ -5,7 +5,7 @@ import zlib
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from dsvideo.data.sources.index import VideoIndex
+from dsvideo.data.index import VideoIndex
 from dsvideo.data.video import IMAGE_SUFFIXES
 
 SAMPLED_VIDEOS = 32

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dsvideo.data.sources.index import VideoIndex
+from dsvideo.data.index import VideoIndex
 from dsvideo.settings.reading import LabelKind
 
 Scores = dict[str, float | None]  # None stands for a score that these videos cannot give.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsvideo.data.sources.index import VideoIndex
+from dsvideo.data.index import VideoIndex
 from dsvideo.scores.interval import accuracy_interval
 from dsvideo.scores.problem import Problem, Score, Scores, percent, rounded
 

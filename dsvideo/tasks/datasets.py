@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.segments import cut_into_segments, long_files_note
-from dsvideo.data.sources.splits import Holdout, read_splits
+from dsvideo.data.index import VideoIndex
+from dsvideo.data.segments import cut_into_segments, long_files_note
+from dsvideo.data.splits.read import Holdout, read_splits
 from dsvideo.settings.fields import Options, Recipe
 
 _LENGTH_WORKERS = 2  # processes on each rank that look up how long the recordings are

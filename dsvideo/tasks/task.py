@@ -9,10 +9,10 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import torch
 from torch import Tensor
 
+from dsvideo.data.index import VideoIndex
 from dsvideo.data.sampling.loader import Batch
 from dsvideo.data.sampling.sampler import HeldOutOrder, Order, Sampler
 from dsvideo.data.sampling.samples import Samples, Source
-from dsvideo.data.sources.index import VideoIndex
 from dsvideo.models import Model
 from dsvideo.plan.schedule import updates_per_epoch
 from dsvideo.plan.workload import Workload

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dsvideo.data.provenance import Provenance
-from dsvideo.data.sources.splits import Splits, shared_notes
+from dsvideo.data.splits.read import Splits, shared_notes
 from dsvideo.distributed.world import World
 from dsvideo.errors import UserError
 from dsvideo.runs.records import Record

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from dsvideo.data.sources.write import write_rows
+from dsvideo.data.lists.write import write_rows
 from dsvideo.engine.engine import Engine
 from dsvideo.engine.monitor import Monitor
 from dsvideo.plan.deepspeed.layout import engine_config

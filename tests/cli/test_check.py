@@ -7,7 +7,7 @@ from PIL import Image
 
 from dsvideo.cli import main
 from dsvideo.data.decode import scan, track
-from dsvideo.data.sources.read import read_index
+from dsvideo.data.lists.read import read_index
 from dsvideo.data.tools import inspection
 from dsvideo.data.tools.synthetic import write_motion_videos
 from dsvideo.tasks import load_settings

@@ -13,9 +13,9 @@ import pytest
 
 from dsvideo.cli import main
 from dsvideo.data.decode.read import VideoInfo, probe, read_frames
-from dsvideo.data.sources.groups import group_numbers
-from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.splits import split_names
+from dsvideo.data.lists.read import read_index
+from dsvideo.data.splits.groups import group_numbers
+from dsvideo.data.splits.read import split_names
 from dsvideo.data.tools.copies import Copies
 from dsvideo.data.video import Video
 from dsvideo.errors import UserError

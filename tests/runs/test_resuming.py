@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 from dsvideo import UserError, evaluate, finetune, load_model, predict
-from dsvideo.data.sources.read import read_index
+from dsvideo.data.lists.read import read_index
 from dsvideo.runs import records, videos
 from tests.runs.damage import contents, flip
 from tests.train.runs import assert_same_run, column, flags, saved

@@ -9,9 +9,9 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from dsvideo.data.index import VideoIndex
 from dsvideo.data.sampling.clips import ClipSpec, view_clips
 from dsvideo.data.sampling.sampler import Order, Stream, random
-from dsvideo.data.sources.index import VideoIndex
 from dsvideo.data.video import Video
 from dsvideo.parts import Architecture
 from dsvideo.settings.fields import Options, Recipe

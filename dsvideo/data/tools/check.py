@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsvideo.data.decode.read import MISSING
-from dsvideo.data.sources.splits import Splits
-from dsvideo.data.sources.write import write_rows
+from dsvideo.data.lists.write import write_rows
+from dsvideo.data.splits.read import Splits
 from dsvideo.data.tools.survey import Survey, survey
 from dsvideo.system import manifest
 from dsvideo.system.outputs import Outputs, claiming

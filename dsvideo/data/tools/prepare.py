@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from dsvideo.data.decode.pool import Pool, WorkerLost
-from dsvideo.data.sources.folders import LIST_SUFFIXES
-from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.listing import SPLITS
-from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.splits import split_names
+from dsvideo.data.index import VideoIndex
+from dsvideo.data.lists.folders import LIST_SUFFIXES
+from dsvideo.data.lists.listing import SPLITS
+from dsvideo.data.lists.read import read_index
+from dsvideo.data.splits.read import split_names
 from dsvideo.data.tools.copies import PARTIAL, Copies, original_of
 from dsvideo.data.tools.jobs import as_finished
 from dsvideo.data.tools.prepared_lists import UNREADABLE, Lists

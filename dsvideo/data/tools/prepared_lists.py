@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import BinaryIO
 
-from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.write import write_rows
+from dsvideo.data.index import VideoIndex
+from dsvideo.data.lists.write import write_rows
 from dsvideo.data.tools.copies import Copies
 from dsvideo.errors import UserError
 from dsvideo.system import manifest

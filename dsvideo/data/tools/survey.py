@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dsvideo.data.decode.pool import Pool, WorkerLost
-from dsvideo.data.sources.index import VideoIndex
+from dsvideo.data.index import VideoIndex
 from dsvideo.data.tools.inspection import Inspection, Part, Recording, inspect
 from dsvideo.data.tools.jobs import as_finished
 from dsvideo.data.video import NO_LABEL, Video

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dsvideo.data.sources.groups import group_numbers, group_values, recordings
+from dsvideo.data.splits.groups import group_numbers, group_values, recordings
 from dsvideo.infer.held_out import TestSet
 from dsvideo.infer.output import tables
 from dsvideo.infer.output.pictures import save_figure

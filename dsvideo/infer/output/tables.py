@@ -9,8 +9,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.texts import escape
+from dsvideo.data.index import VideoIndex
+from dsvideo.data.texts import escape
 from dsvideo.data.video import IMAGE_SUFFIXES, Video
 from dsvideo.errors import UserError
 from dsvideo.system.outputs import Outputs, claiming

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dsvideo.data.sources.index import VideoIndex
+from dsvideo.data.index import VideoIndex
 from dsvideo.infer.options import PredictOptions
 from dsvideo.infer.output import tables
 from dsvideo.infer.output.pictures import save_figure

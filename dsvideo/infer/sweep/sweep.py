@@ -18,8 +18,8 @@ from typing import IO, Any, Self
 import numpy as np
 
 from dsvideo.data.decode.pool import Pool, WorkerLost
+from dsvideo.data.index import VideoIndex
 from dsvideo.data.sampling.clips import ClipSpec
-from dsvideo.data.sources.index import VideoIndex
 from dsvideo.distributed.world import World
 from dsvideo.errors import UnreadableVideo, UserError
 from dsvideo.infer.options import SweepOptions

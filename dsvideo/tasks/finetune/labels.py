@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dsvideo.data.sources.index import VideoIndex
+from dsvideo.data.index import VideoIndex
 from dsvideo.errors import UserError
 from dsvideo.parts import Head, LabelHead
 

@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dsvideo.data.index import VideoIndex
 from dsvideo.data.sampling.loader import Batch
 from dsvideo.data.sampling.sampler import BalancedSampler, Order
-from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.segments import typical_seconds
+from dsvideo.data.segments import typical_seconds
 from dsvideo.errors import UserError, did_you_mean
 from dsvideo.models.heads.classifier import Classifier, TokenClassifier
 from dsvideo.models.layers.linear import Linear

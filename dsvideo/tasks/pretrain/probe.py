@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from dsvideo.data.index import VideoIndex
+from dsvideo.data.lists.read import read_index
 from dsvideo.data.sampling.loader import Batch
 from dsvideo.data.sampling.sampler import HeldOutOrder
 from dsvideo.data.sampling.samples import Draw, Sample, Samples, Slice, Source
-from dsvideo.data.sources.groups import group_numbers
-from dsvideo.data.sources.index import VideoIndex
-from dsvideo.data.sources.read import read_index
+from dsvideo.data.splits.groups import group_numbers
 from dsvideo.errors import UserError
 from dsvideo.parts import Architecture
 from dsvideo.settings.fields import Options

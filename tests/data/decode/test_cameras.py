@@ -11,8 +11,8 @@ from dsvideo.data.decode import scan, track
 from dsvideo.data.decode.length import extent
 from dsvideo.data.decode.read import probe, read_frames, with_reader
 from dsvideo.data.decode.track import Track
-from dsvideo.data.sources.read import read_index
-from dsvideo.data.sources.segments import cut_into_segments
+from dsvideo.data.lists.read import read_index
+from dsvideo.data.segments import cut_into_segments
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo, UserError
 from dsvideo.settings.reading import Reading

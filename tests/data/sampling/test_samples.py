@@ -7,10 +7,10 @@ import torch.nn.functional as F
 
 from benchmarks.harness import CPU, plan_for, task_of
 from dsvideo.data.decode.pool import Pool
+from dsvideo.data.lists.read import read_index
 from dsvideo.data.sampling.loader import Loader
 from dsvideo.data.sampling.sampler import BalancedSampler, HeldOutOrder, Sampler
 from dsvideo.data.sampling.samples import Slice
-from dsvideo.data.sources.read import read_index
 from dsvideo.settings.fields import Options
 from dsvideo.settings.values import Size
 from dsvideo.tasks.finetune.samples import mix_weights

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dsvideo.cli import main
-from dsvideo.data.sources.read import read_index
+from dsvideo.data.lists.read import read_index
 from dsvideo.settings.reading import Reading
 from tests.data.decode.films import write
 

@@ -1,0 +1,1 @@
+"""Which videos are trained on, and which are held out."""

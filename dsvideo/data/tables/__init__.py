@@ -1,0 +1,1 @@
+"""Reads the cells of a list, in whatever form it was saved."""

@@ -1,0 +1,137 @@
+"""Excel workbooks, read as the lines that a sheet would have if it were saved as text."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dsvideo.data.tables.delimited import find_header
+from dsvideo.data.tables.table import SNIFFED_LINES, UNCOMPUTED, VIDEO_NAME
+from dsvideo.errors import UserError
+from dsvideo.settings.reading import Reading
+from dsvideo.system.text import MAX_BYTES
+
+_MOST_ROWS = 2**20  # Excel's own limit
+
+
+class _Clock(NamedTuple):
+    """A time. Excel stores a typed 1:30 as an hour and a half, and shows 1:30. It is read as it was typed."""
+
+    seconds: float
+    shows_seconds: bool
+
+    @property
+    def may_be_typed(self) -> bool:
+        return not self.seconds % 60 and (not self.shows_seconds or self.seconds >= 24 * 3600)
+
+    def text(self, in_hours: bool) -> str:
+        minutes, seconds = divmod(self.seconds, 60)
+        hours, minutes = divmod(int(minutes), 60)
+        return f"{hours}:{minutes:02}" + ("" if self.may_be_typed and not in_hours else f":{seconds:09.6f}")
+
+
+def sheet_as_lines(source: Path, reading: Reading) -> tuple[Iterator[str], list[str]]:
+    """A line with tabs for each row of the first visible sheet that lists videos, and a note about the other sheets."""
+    try:
+        with zipfile.ZipFile(source) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise UserError(f"{source} unpacks to more than the limit of 1 GiB. Save the list as CSV.")
+            settings = b"".join(archive.read(name) for name in archive.namelist() if name.endswith("/workbook.xml"))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # openpyxl warns about styles and extensions, which do not matter here.
+            return _read_workbook(source, reading, never_computed=b'fullCalcOnLoad="1"' in settings)
+    except UserError:
+        raise
+    except OSError as error:
+        raise UserError(f"Cannot read {source}: {error.strerror or error}.") from None
+    except Exception as error:  # A damaged workbook fails in the ZIP reader, the XML parser or openpyxl.
+        raise UserError(f"{source} is damaged, locked or not a workbook ({error}). Save it again, or as CSV.") from None
+
+
+def _read_workbook(source: Path, reading: Reading, never_computed: bool) -> tuple[Iterator[str], list[str]]:
+    from openpyxl import load_workbook
+
+    workbook = load_workbook(source, read_only=True, data_only=True)
+    try:
+        sheets = sorted(workbook.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
+        heads = {sheet.title: list(_lines(sheet, never_computed, SNIFFED_LINES)) for sheet in sheets}
+        filled = [title for title, head in heads.items() if "".join(head).strip()]
+        with_videos = [title for title in filled if _lists_videos(heads[title], reading)]
+        chosen = (with_videos or filled or list(heads))[0]
+        lines = list(_lines(workbook[chosen], never_computed))
+    finally:
+        workbook.close()
+    others = ", ".join(f'"{title}"' for title in filled if title != chosen)
+    notes = [f'{source}: only the sheet "{chosen}" is read, not {others}.'] if others else []
+    return iter(lines), notes
+
+
+def _lists_videos(head: list[str], reading: Reading) -> bool:
+    return find_header(head, reading) is not None or any(VIDEO_NAME.match(line) for line in head)
+
+
+def _lines(sheet: Any, never_computed: bool, most: int = _MOST_ROWS) -> Iterator[str]:
+    rows = _cells(sheet, never_computed, most)
+    clocks = [value for row in rows.values() for value in row.values() if isinstance(value, _Clock)]
+    # From 24:00 on, Excel shows a typed 24:10 as 24:10:00. That is a day only among other times that have seconds.
+    in_hours = all(clock.shows_seconds for clock in clocks) and not all(clock.may_be_typed for clock in clocks)
+    width = max(map(max, rows.values()), default=0)
+    for number in range(1, max(rows, default=0) + 1):
+        row = rows.get(number, {})  # The header may be any of the first rows, and needs a cell for every column.
+        cells = (row.get(column + 1, "") for column in range(width if number <= SNIFFED_LINES else max(row, default=0)))
+        line = io.StringIO()
+        csv.writer(line, delimiter="\t").writerow(
+            cell if isinstance(cell, str) else cell.text(in_hours) for cell in cells
+        )
+        yield line.getvalue()
+
+
+def _cells(sheet: Any, never_computed: bool, most: int) -> dict[int, dict[int, str | _Clock]]:
+    """The filled cells, by row and column.
+
+    They come from openpyxl's parser, because its rows hide formulas and merged cells, and hold every empty cell.
+    """
+    from openpyxl.cell.read_only import ReadOnlyCell
+    from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
+
+    class Parser(WorkSheetParser):
+        def parse_cell(self, element: Any) -> dict[str, Any]:
+            cell = super().parse_cell(element)
+            # A library that writes a formula stores no value, or 0. A formula that gives "" is of the type "str".
+            is_blank = cell["value"] is None and element.get("t") != "str"
+            is_zero = never_computed and element.findtext("{*}v") == "0"
+            return (
+                cell | {"value": UNCOMPUTED}
+                if (is_blank or is_zero) and element.find(FORMULA_TAG) is not None
+                else cell
+            )
+
+    book, rows = sheet.parent, {}
+    with sheet._get_source() as xml:
+        parser = Parser(xml, sheet._shared_strings, True, book.epoch, book._date_formats, book._date_formats)
+        for number, cells in takewhile(lambda row: row[0] <= most, parser.parse()):
+            filled = (ReadOnlyCell(sheet, **cell) for cell in cells if cell["value"] not in (None, ""))
+            if row := {cell.column: _shown(cell, book.epoch) for cell in filled}:
+                rows[number] = row
+    for block in parser.merged_cells.mergeCell if parser.merged_cells else ():
+        value = rows.get(block.min_row, {}).get(block.min_col)
+        for number in range(block.min_row, min(block.max_row, parser.row_counter) + 1):
+            if value and number in rows:
+                rows[number][block.min_col] = value
+    return rows
+
+
+def _shown(cell: Any, epoch: datetime) -> str | _Clock:
+    value = datetime.combine(date.min, cell.value) - datetime.min if isinstance(cell.value, time) else cell.value
+    if not isinstance(value, timedelta):
+        return re.sub(r"[\r\n]+", " ", str(value))
+    form = re.sub(r'\[[^hms\]][^]]*]|"[^"]*"', "", cell.number_format.lower())
+    if re.search("[dy]", form) or not re.search("[hs]", form) or value.days > 366:
+        return str(epoch + value)
+    return _Clock(value.total_seconds(), "s" in form)
