@@ -21,7 +21,7 @@ import torch
 from PIL import Image
 
 from dsvideo.data.decode.pool import Pool
-from dsvideo.data.decode.read import probe
+from dsvideo.data.decode.read import read_frames
 from dsvideo.data.sampling.augment import MEAN, STD, multiscale_box
 from dsvideo.data.sampling.clips import ClipSpec, pretrain_clips, timed_windows
 from dsvideo.data.tools.transcode import transcode
@@ -69,7 +69,8 @@ def compare(path: Path, folder: Path, clips: int) -> None:
     start = time.process_time()
     with copy.open("wb") as file:
         transcode(video, file, 256)
-    encoding, info = time.process_time() - start, probe(video)
+    encoding = time.process_time() - start
+    _, height, width, _ = read_frames(video, lambda frames: [0]).shape
     ways: dict[str, Callable] = {
         "original": partial(original_clip, video),
         "dsvideo": partial(pretrain_clips, video, SPEC),
@@ -86,7 +87,7 @@ def compare(path: Path, folder: Path, clips: int) -> None:
             made = way((seed,))
             seconds[name] += (time.process_time() - start) / (len(made) if made.ndim == 5 else 1)
     sizes = f"{path.stat().st_size // 1000} -> {copy.stat().st_size // 1000} kB"
-    print(f"\n{path.name}: {info.width} x {info.height}, {info.frames} frames")
+    print(f"\n{path.name}: {width} x {height}")
     print(f"prepare: {encoding:.1f} CPU-s, {sizes}")
     print(f"{'':<18}{'CPU-ms a clip':>14}{'speed':>8}{'pixel difference':>18}")
     for name, total in seconds.items():

@@ -3,7 +3,7 @@
 import base64
 import math
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain
@@ -13,6 +13,7 @@ import numpy as np
 
 from dsvideo.data.content import UNREADABLE, Origin, origin
 from dsvideo.data.decode.length import extent
+from dsvideo.data.texts import batches
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo
 
@@ -24,15 +25,11 @@ _MOST_BYTES = 2**30
 
 def stretches_of(videos: Iterable[Video], paths: Iterable[str]) -> np.ndarray:
     """A `STRETCH` for each of `videos`, which have these `paths`."""
-    distinct = list(dict.fromkeys(paths))
-    parts = [distinct[first : first + 256] for first in range(0, len(distinct), 256)]
+    distinct = dict.fromkeys(paths)
     with ThreadPoolExecutor(_READERS) as threads:
-        origins = dict(zip(distinct, chain.from_iterable(threads.map(_origins, parts)), strict=True))
+        found = threads.map(lambda part: [*map(origin, part)], batches(distinct, 256))
+        origins = dict(zip(distinct, chain.from_iterable(found), strict=True))
     return np.fromiter((_stretch(video, origins[video.path]) for video in videos), STRETCH)
-
-
-def _origins(paths: Sequence[str]) -> list[Origin]:
-    return [origin(path) for path in paths]
 
 
 def _stretch(video: Video, whole: Origin) -> Origin:
@@ -48,7 +45,7 @@ class Footage:
 
     def __init__(self, stretches: np.ndarray | None = None) -> None:
         known = np.zeros(0, STRETCH) if stretches is None else stretches[stretches["key"] != UNREADABLE]
-        self._stretches = _joined(known)
+        self._stretches, _ = joined(known)
 
     def __bool__(self) -> bool:
         return bool(len(self._stretches))
@@ -56,16 +53,16 @@ class Footage:
     def __or__(self, other: "Footage") -> "Footage":
         return Footage(np.concatenate([self._stretches, other._stretches]))
 
-    def overlaps(self, stretches: np.ndarray) -> np.ndarray:
-        """Which of `stretches` show a moment of this footage."""
-        keys = self._stretches["key"]
-        firsts, stops = (np.searchsorted(keys, stretches["key"], side) for side in ("left", "right"))
-        found = np.zeros(len(stretches), bool)
-        for row in np.flatnonzero(firsts < stops):
-            ours, (_, start, end) = self._stretches[firsts[row] : stops[row]], stretches[row]
-            margin = min(_TOUCHING, (end - start) / 4)
-            found[row] = ((ours["start"] < end - margin) & (start + margin < ours["end"])).any()
-        return found
+    def overlaps(self, stretches: np.ndarray, slack: float = _TOUCHING) -> np.ndarray:
+        """Which of `stretches` share more than `slack` with this footage, or a quarter of their length if less."""
+        ours, margins = self._stretches, np.minimum(slack, (stretches["end"] - stretches["start"]) / 4)
+
+        def line(keys: np.ndarray, times: np.ndarray) -> np.ndarray:  # Complex numbers sort by both of their parts.
+            return np.stack([np.searchsorted(ours["key"], keys), times], axis=1).view(complex)[:, 0]
+
+        begun = np.searchsorted(line(ours["key"], ours["start"]), line(stretches["key"], stretches["end"] - margins))
+        latest = np.append(np.zeros(1, STRETCH), ours)[begun]
+        return (latest["key"] == stretches["key"]) & (latest["end"] > stretches["start"] + margins)
 
     def shares_recording(self, stretches: np.ndarray) -> np.ndarray:
         return np.isin(stretches["key"], self._stretches["key"])
@@ -86,14 +83,14 @@ class Footage:
         return cls(np.frombuffer(planes.reshape(STRETCH.itemsize, -1).T.tobytes(), STRETCH))
 
 
-def _joined(stretches: np.ndarray) -> np.ndarray:
-    """Walks through all starts and ends in order. A joined stretch lasts while any of its parts is open."""
-    keys, times = np.tile(stretches["key"], 2), np.concatenate([stretches["start"], stretches["end"]])
-    times[len(stretches) :] = np.maximum(stretches["start"], stretches["end"])
+def joined(stretches: np.ndarray, slack: float = 0) -> tuple[np.ndarray, np.ndarray]:
+    """The stretches in order, with those that share at least `slack` joined, and the place of each among them."""
+    starts, ends = stretches["start"], np.maximum(stretches["start"], stretches["end"])
     steps = np.repeat([1, -1], len(stretches))
-    order = np.lexsort((-steps, times, keys))
-    open_parts = steps[order].cumsum()
-    starts, ends = order[(open_parts == 1) & (steps[order] == 1)], order[open_parts == 0]
-    joined = np.zeros(len(starts), STRETCH)
-    joined["key"], joined["start"], joined["end"] = keys[starts], times[starts], times[ends]
-    return joined
+    # This walks through all starts and ends in order. A joined stretch lasts while any of its parts is open.
+    times = np.concatenate([starts, np.maximum(starts, ends - slack)])
+    order = np.lexsort((-steps, times, np.tile(stretches["key"], 2)))
+    opens = (steps[order].cumsum() == 1) & (steps[order] == 1)
+    places, wholes = (opens.cumsum() - 1)[np.argsort(order)[: len(stretches)]], stretches[order[opens]]
+    np.maximum.at(wholes["end"], places, ends)
+    return wholes, places

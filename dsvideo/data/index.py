@@ -1,12 +1,12 @@
 """The videos of a data set, with their labels, their ranges and whatever else their lists say."""
 
-import copy
 import hashlib
 import math
 import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -15,76 +15,48 @@ import numpy as np
 
 from dsvideo.data.decode.read import states_no_rate
 from dsvideo.data.decode.span import NEEDS_RATE
-from dsvideo.data.footage import stretches_of
-from dsvideo.data.lists.listing import ALL_FRAMES, CUT_FRAMES, CUT_FROM, Listing
-from dsvideo.data.lists.locate import sample
-from dsvideo.data.shared_footage import (
-    STRAY_SHARE,
-    added_up,
-    contradicting,
-    describe_contradictions,
-    mixed,
-    name_keys,
-    repeats_any,
-)
-from dsvideo.data.texts import Texts, batches
-from dsvideo.data.video import NO_LABEL, Video
+from dsvideo.data.footage import STRETCH, Footage, joined, stretches_of
+from dsvideo.data.texts import Texts, batches, numbered
+from dsvideo.data.video import ALL_FRAMES, NO_LABEL, Video, sample
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import LabelKind
 
 Places = Sequence[int] | np.ndarray
 
-_EVERY_FRAME = np.array([0, ALL_FRAMES], np.int32)
-_EVERY_SECOND = np.array([0, math.inf])
+EVERY_FRAME = np.array([0, ALL_FRAMES], np.int32)
+EVERY_SECOND = np.array([0, math.inf])
+# In a list of copies, these columns name the recording that each was cut from, and which frames: "OFFSET TOTAL".
+CUT_FROM, CUT_FRAMES = "cut_from", "cut_frames"
+_BY_ROW = ("_root_places", "_spans", "_times", "_labels", "_own_labels")
 
 
+@dataclass(eq=False, repr=False)
 class VideoIndex:
     """Videos in a fixed order. It is a few flat arrays, so that forked workers share it and never copy it."""
 
-    def __init__(
-        self,
-        listings: Sequence[Listing],
-        classes: Sequence[str],
-        label_kind: LabelKind = "class",
-        recorded_fps: float | None = None,
-    ) -> None:
-        """The labels of `listings` must already follow `classes`."""
-        counts = [len(listing.names) for listing in listings]
-        self.classes = tuple(classes)
-        self.label_kind, self._recorded_fps = label_kind, recorded_fps
-        self.sources = tuple(listing.source for listing in listings)
-        self.marked_splits = {split for listing in listings for split in listing.splits}
-        self.notes = [note for listing in listings for note in listing.notes]
-        self._unlabelled = next((part.unlabelled for part in listings if NO_LABEL in part.labels), "")
-
-        self._roots, names = zip(*map(_below_one_folder, listings), strict=True)
-        self.names = Texts.join(names)  # Each is relative to the deepest folder above all videos of its source.
-        self._root_places = np.repeat(np.arange(len(listings), dtype=np.min_scalar_type(len(listings))), counts)
-        self._spans = _join_ranges([listing.spans for listing in listings], counts, _EVERY_FRAME)
-        self._times = _join_ranges([listing.times for listing in listings], counts, _EVERY_SECOND)
-        self.columns = _join_columns(listings)
-
-        if label_kind == "class":
-            self._targets = None
-            self._label_places = np.concatenate([listing.labels for listing in listings], dtype=np.int64)
-        else:
-            self._targets, self._label_places = _join_targets(listings)
-        self._listed = self._targets, self._label_places  # The labels before those of shared footage are added.
-
-        self._contradiction = ""
-        if label_kind == "classes" and (CUT_FRAMES in self.columns or repeats_any(name_keys(listings))):
-            self._add_up()
-        elif label_kind == "class" and self.classes:
-            keys = mixed(name_keys(listings), self._spans, self._times)
-            if len(pairs := contradicting(keys, self._label_places)):
-                self.notes.append(describe_contradictions(pairs, listings))
-                self._contradiction = self.notes[-1] if len(pairs) > STRAY_SHARE * len(self) else ""
+    sources: tuple[Path, ...]
+    names: Texts  # Each is relative to the deepest folder above all videos of its source.
+    classes: tuple[str, ...]
+    label_kind: LabelKind
+    columns: dict[str, Texts]  # Those that give no path, label, range or split.
+    marked_splits: set[str]
+    notes: list[str]
+    _roots: tuple[str, ...]
+    _root_places: np.ndarray
+    _spans: np.ndarray
+    _times: np.ndarray
+    _recorded_fps: float | None
+    _labels: np.ndarray  # Places in `classes`, or rows of `_targets` where there are those.
+    _targets: np.ndarray | None
+    _unlabelled: str
+    _contradiction: str = ""
+    _own_labels: np.ndarray | None = None  # The labels before those of overlapping rows were added.
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, place: int) -> Video:
-        label = int(self._label_places[place]) if self._targets is None else NO_LABEL
+        label = int(self._labels[place]) if self._targets is None else NO_LABEL
         start, total = self._spans[place].tolist()
         start_time, end_time = self._times[place].tolist()
         return Video(
@@ -104,18 +76,23 @@ class VideoIndex:
         for root_place, name in zip(self._root_places.data, self.names.all_raw(), strict=True):
             yield self._roots[root_place] + os.fsdecode(name)
 
+    def recordings(self) -> Iterator[str]:
+        """Each video's file or, for a prepared copy, the file that it was cut from."""
+        originals = self.columns.get(CUT_FROM, Texts.blank(len(self)))
+        return (original or path for original, path in zip(originals, self.paths(), strict=True))
+
     @property
     def labels(self) -> np.ndarray:
         """Each video's class number. It is NO_LABEL throughout unless the labels are single classes."""
-        return self._label_places if self._targets is None else np.full(len(self), NO_LABEL)
+        return self._labels if self._targets is None else np.full(len(self), NO_LABEL)
 
     @property
     def labelled(self) -> np.ndarray:
-        return self._label_places != NO_LABEL
+        return self._labels != NO_LABEL
 
     def targets(self, places: int | Places | None = None) -> np.ndarray:
         """A value for each of `classes` and each video: 0 or 1, or the number. It is NaN without a label."""
-        label_places = np.asarray(self._label_places if places is None else self._label_places[places])[..., None]
+        label_places = np.asarray(self._labels if places is None else self._labels[places])[..., None]
         if self._targets is None:
             values = label_places == np.arange(len(self.classes))
         else:
@@ -143,22 +120,18 @@ class VideoIndex:
 
     def as_listed(self) -> Self:
         """Each row with its own classes alone, without those of the rows that it overlaps."""
-        part = copy.copy(self)
-        vars(part).pop("fingerprint", None)
-        part._targets, part._label_places = self._listed
-        return part
+        return self if self._own_labels is None else replace(self, _labels=self._own_labels, _own_labels=None)
 
     @property
     def has_ranges(self) -> bool:
-        return bool((self._spans != _EVERY_FRAME).any()) or self.has_times
+        return bool((self._spans != EVERY_FRAME).any()) or self.has_times
 
     @property
     def has_times(self) -> bool:
-        return bool((self._times != _EVERY_SECOND).any())
+        return bool((self._times != EVERY_SECOND).any())
 
     @property
     def other_columns(self) -> tuple[str, ...]:
-        """The headings of the columns that give no path, label, range or split."""
         return tuple(self.columns)
 
     def other_cells(self, place: int) -> list[str]:
@@ -167,37 +140,38 @@ class VideoIndex:
     def select(self, places: Places) -> Self:
         """An index of the videos at `places`, in that order. A mask of booleans also works."""
         places = np.asarray(places) if len(places) else np.zeros(0, np.intp)
-        part = copy.copy(self)
-        vars(part).pop("fingerprint", None)
+        part = replace(
+            self,
+            names=self.names.select(places),
+            columns={heading: column.select(places) for heading, column in self.columns.items()},
+            notes=list(self.notes),
+            **{name: rows[places] for name in _BY_ROW if (rows := getattr(self, name)) is not None},
+        )
         if "stretches" in vars(self):
             part.stretches = self.stretches[places]
-        part.notes = list(self.notes)
-        part.names = self.names.select(places)
-        part.columns = {heading: column.select(places) for heading, column in self.columns.items()}
-        part._root_places = self._root_places[places]
-        part._label_places = self._label_places[places]
-        targets, listed = self._listed
-        part._listed = targets, part._label_places if listed is self._label_places else listed[places]
-        part._spans = self._spans[places]
-        part._times = self._times[places]
         return part
 
     def select_ranges(self, places: Places, ranges: Iterable[Video]) -> Self:
         """As `select`, but each video takes its range from the entry of `ranges` in the same position."""
-        part = self.select(places)
-        vars(part).pop("stretches", None)
+        part = replace(self.as_listed()).select(places)  # A new index knows no stretches.
         for place, video in enumerate(ranges):
             part._spans[place] = video.start, ALL_FRAMES if video.total is None else video.total
             part._times[place] = video.start_time, math.inf if video.end_time is None else video.end_time
         part.require_clock()
-        if self.label_kind == "classes":
-            part._add_up()
-        return part
+        return part.added_up() if self.label_kind == "classes" else part
+
+    def with_ranges(self, keys: np.ndarray) -> np.ndarray:
+        """Mixes each row's range into its key, in place."""
+        for bounds in (*self._spans.T, *self._times.T):
+            if bounds.strides[0]:  # A constant adds nothing.
+                keys ^= keys >> 29
+                keys *= 6364136223846793005  # This wraps around.
+                keys += bounds.view(np.int64) if bounds.dtype == float else bounds
+        return keys
 
     def duplicates(self) -> int:
         """How many entries repeat the path and the range of an earlier one."""
-        keys = np.fromiter(map(hash, self.paths()), np.int64, len(self))
-        return len(self) - len(np.unique(mixed(keys, self._spans, self._times)))
+        return len(self) - len(np.unique(self.with_ranges(np.fromiter(map(hash, self.paths()), np.int64, len(self)))))
 
     @cached_property
     def stretches(self) -> np.ndarray:
@@ -211,7 +185,7 @@ class VideoIndex:
         for batch in batches(self.names.all_raw()):
             text = os.fsdecode(b"\0".join(batch) + b"\0")
             digest.update(os.fsencode(unicodedata.normalize("NFC", text)))  # macOS may respell the accents.
-        digest.update(self._label_places.astype("<i4").tobytes())
+        digest.update(self._labels.astype("<i4").tobytes())
         digest.update(self._spans.astype("<i4").tobytes())
         # Checkpoints store the fingerprint, so times and targets count only where there are some.
         if self.has_times:
@@ -223,59 +197,29 @@ class VideoIndex:
             digest.update(str(self._recorded_fps).encode())
         return digest.hexdigest()[:16]
 
-    def _add_up(self) -> None:
-        """A copy that `prepare` cut stands for those frames of its original."""
-        targets, places = self._listed
-        assert targets is not None
-        blank = Texts.blank(len(self))
-        originals, cuts = (self.columns.get(heading, blank) for heading in (CUT_FROM, CUT_FRAMES))
-        recordings = (hash(original or path) for original, path in zip(originals, self.paths(), strict=True))
-        spans, times = np.array(self._spans), np.array(self._times)
-        for row in np.flatnonzero(cuts.filled()).tolist():
+    def added_up(self) -> Self:
+        """Gives each row the classes of the rows that it overlaps.
+
+        Ranges that share no more than a frame, or 0.05 s, only adjoin: that is how people round.
+        """
+        assert self._targets is not None
+        spans, targets, labels = np.array(self._spans), self._targets, self._labels.copy()
+        cuts, times = self.columns.get(CUT_FRAMES, Texts.blank(len(self))), np.array(self._times)
+        for row in np.flatnonzero(cuts.filled()).tolist():  # A copy stands for those frames of its original.
             if cut := re.fullmatch(r"(\d{1,9}) (-1|\d{1,9})", cuts[row]):
-                spans[row], times[row] = (int(cut[1]), int(cut[2])), _EVERY_SECOND
-        self._targets, self._label_places = added_up(np.fromiter(recordings, np.int64), spans, times, targets, places)
-
-
-def _below_one_folder(listing: Listing) -> tuple[str, Texts]:
-    """The deepest folder above all the videos, and their names below it."""
-    root, names = f"{listing.root}/".replace("//", "/"), listing.names
-    if all(name.startswith("/") for name in names):
-        root = ""
-    elif any(name.startswith(("/", "../")) for name in names):
-        names = [os.path.normpath(name if name.startswith("/") else root + name) for name in names]
-        root = ""
-    # What the first and the last name in sorted order share, all share.
-    first, last = min(names), max(names)
-    shared = first[: first.rfind("/") + 1]
-    while not last.startswith(shared):
-        shared = shared[: shared.rfind("/", 0, -1) + 1]
-    below = (name[len(shared) :] for name in names)
-    return root + shared, Texts(b"".join(os.fsencode("\0".join(batch) + "\0") for batch in batches(below)))
-
-
-def _join_ranges(parts: Sequence[np.ndarray | None], counts: Sequence[int], whole: np.ndarray) -> np.ndarray:
-    if all(part is None for part in parts):
-        return np.broadcast_to(whole, (sum(counts), 2))  # This takes no memory.
-    filled = [np.tile(whole, (count, 1)) if part is None else part for part, count in zip(parts, counts, strict=True)]
-    return filled[0] if len(filled) == 1 else np.concatenate(filled)
-
-
-def _join_columns(listings: Sequence[Listing]) -> dict[str, Texts]:
-    headings = dict.fromkeys(heading for listing in listings for heading in listing.columns)
-    return {
-        heading: Texts.join([listing.columns.get(heading) or Texts.blank(len(listing.names)) for listing in listings])
-        for heading in headings
-    }
-
-
-def _join_targets(listings: Sequence[Listing]) -> tuple[np.ndarray, np.ndarray]:
-    """One table of targets, and each video's row in it."""
-    tables, rows, offset = [], [], 0
-    for listing in listings:
-        assert listing.targets is not None
-        tables.append(listing.targets)
-        rows.append(np.where(listing.labels == NO_LABEL, NO_LABEL, listing.labels + offset))
-        offset += len(listing.targets)
-    spare = np.zeros((1, tables[0].shape[1]), tables[0].dtype)  # NO_LABEL picks this last row.
-    return np.concatenate([*tables, spare]), np.concatenate(rows)
+                spans[row], times[row] = (int(cut[1]), int(cut[2])), EVERY_SECOND
+        frames = np.stack([spans[:, 0], np.where(spans[:, 1] == ALL_FRAMES, math.inf, spans.sum(axis=1))], axis=1)
+        recordings = numbered(self.recordings()) + 1  # The key 0 matches nothing.
+        for bounds, others, slack in ((frames, times, 1000), (times, frames, 50)):  # Bounds count in thousandths.
+            rows = np.flatnonzero((others == EVERY_SECOND).all(axis=1) & self.labelled)
+            shown = np.asarray(np.rec.fromarrays([recordings[rows], *np.round(1000 * bounds[rows].T)], STRETCH))
+            _, places = joined(shown, slack=1)
+            meets_another = np.bincount(places)[places] > 1
+            rows, shown = rows[meets_another], shown[meets_another]
+            own, classes = targets[self._labels[rows]], targets[labels[rows]]
+            for number in np.flatnonzero(own.any(axis=0)):
+                classes[:, number] |= Footage(shown[own[:, number]]).overlaps(shown, slack)
+            grown = (classes != targets[labels[rows]]).any(axis=1)
+            labels[rows[grown]] = len(targets) + np.arange(grown.sum())
+            targets = np.concatenate([targets, classes[grown]])
+        return replace(self, _labels=labels, _targets=targets, _own_labels=self._labels)

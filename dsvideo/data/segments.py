@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -11,9 +10,10 @@ import numpy as np
 from dsvideo.data.decode.length import duration, extent
 from dsvideo.data.decode.pool import Pool, WorkerLost
 from dsvideo.data.decode.span import ROUNDING
+from dsvideo.data.footage import STRETCH, joined
 from dsvideo.data.index import VideoIndex
-from dsvideo.data.texts import batches
-from dsvideo.data.video import Video
+from dsvideo.data.texts import batches, numbered
+from dsvideo.data.video import Video, sample
 from dsvideo.errors import UnreadableVideo, UserError
 
 MAX_SEGMENTS = 10_000_000
@@ -53,8 +53,7 @@ def cut_into_segments(index: VideoIndex, seconds: float, workers: int = 0) -> Vi
 def sampled_seconds(index: VideoIndex, most: int) -> list[float]:
     """The lengths of a few evenly spread videos, as far as they are readable."""
     lengths = []
-    for place in range(0, len(index), math.ceil(len(index) / most)):
-        video = index[place]
+    for video in map(index.__getitem__, sample(len(index), most)):
         with suppress(UnreadableVideo):
             lengths.append(duration(video) if video.end_time is None else video.end_time - video.start_time)
     return lengths
@@ -78,22 +77,18 @@ def long_files_note(index: VideoIndex) -> str | None:
 
 def join_overlaps(index: VideoIndex) -> VideoIndex:
     """Ranges of one recording that overlap become one range, so that each moment is there once."""
-    places: dict[str, list[int]] = defaultdict(list)
-    for place, path in enumerate(index.paths()):
-        places[path].append(place)
-    joined: list[tuple[int, Video]] = []
-    for path, rows in places.items():
-        reach = -math.inf
-        for (start, end), place in sorted((_bounds(index[place], len(rows) > 1), place) for place in rows):
-            if start < reach - ROUNDING:
-                place, earlier = joined.pop()
-                start, end = _bounds(earlier, True)[0], max(reach, end)
-                joined.append((place, Video(path, start_time=start, end_time=None if end == math.inf else end)))
-            else:
-                joined.append((place, index[place]))
-            reach = end
-    joined.sort(key=lambda entry: entry[0])
-    return index.select_ranges([place for place, _ in joined], (video for _, video in joined))
+    keys = numbered(index.paths())
+    rows = zip(index, keys, np.bincount(keys)[keys], strict=True)
+    shown = np.fromiter(((key, *_bounds(video, exactly=count > 1)) for video, key, count in rows), STRETCH)
+    wholes, places = joined(shown, ROUNDING)
+    by_start, parts = np.argsort(shown, kind="stable"), np.bincount(places)
+    firsts = np.sort(by_start[np.unique(places[by_start], return_index=True)[1]])
+
+    def whole(row: int) -> Video:
+        _, start, end = wholes[places[row]].tolist()
+        return Video("", start_time=start, end_time=end if end < math.inf else None)
+
+    return index.select_ranges(firsts, (whole(row) if parts[places[row]] > 1 else index[row] for row in firsts))
 
 
 def _bounds(video: Video, exactly: bool) -> tuple[float, float]:

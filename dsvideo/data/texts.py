@@ -1,7 +1,7 @@
-"""Millions of short strings in little memory, and how they stay text in a spreadsheet."""
+"""Millions of short strings in little memory, and how they appear in a spreadsheet or a message."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Self, TypeVar
 
@@ -94,6 +94,12 @@ def batches(items: Iterable[Item], size: int = 512) -> Iterator[list[Item]]:
         yield batch
 
 
+def numbered(values: Iterable[Hashable]) -> np.ndarray:
+    """A number for each value, counted from 0 in the order of first use."""
+    numbers: dict[Hashable, int] = {}
+    return np.fromiter((numbers.setdefault(value, len(numbers)) for value in values), np.int64)
+
+
 def escape(text: str) -> str:
     """A cell that a spreadsheet shows as it is."""
     return "'" + text if UNSAFE.search(text) and not _SIGNED_NUMBER.fullmatch(text) else text
@@ -101,6 +107,15 @@ def escape(text: str) -> str:
 
 def unescape(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and UNSAFE.search(cell[1:]) else cell
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def some(names: Sequence[str], quote: str = '"') -> str:
+    shown = ", ".join(quote + name + quote for name in names[:3])
+    return f"{shown} and {len(names) - 3:,} more" if len(names) > 3 else shown
 
 
 def _pack(strings: Sequence[str]) -> bytes:

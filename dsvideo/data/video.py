@@ -1,9 +1,15 @@
 """One entry of a data set."""
 
+import math
 from dataclasses import dataclass
 
 NO_LABEL = -1
+ALL_FRAMES = -1
+SAMPLE = 200  # So many videos of a long list are looked for on the disk.
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp"})
+_CONTAINERS = "3g2 3gp asf avi divx f4v flv gif m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts vob webm wmv y4m"
+# Files with these extensions count as videos unseen, so that a broken one is reported. Any other file is looked into.
+VIDEO_SUFFIXES = frozenset(f".{name}" for name in _CONTAINERS.split())
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,3 +38,12 @@ class Video:
     def is_timed(self) -> bool:
         """Whether it has a range in seconds."""
         return self.start_time > 0 or self.end_time is not None
+
+
+def suffix(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
+def sample(count: int, most: int = SAMPLE) -> range:
+    """Some of so many rows, evenly spread."""
+    return range(0, count, math.ceil(count / most) or 1)

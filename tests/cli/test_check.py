@@ -8,7 +8,6 @@ from PIL import Image
 from dsvideo.cli import main
 from dsvideo.data.decode import scan, track
 from dsvideo.data.lists.read import read_index
-from dsvideo.data.tools import inspection
 from dsvideo.data.tools.synthetic import write_motion_videos
 from dsvideo.tasks import load_settings
 from tests.data.decode.films import headers_sent_once, stamped_on_arrival, write
@@ -114,17 +113,14 @@ def test_the_clean_lists_pass_the_check(data, capsys):
     assert clean.read_bytes() == before
 
 
-def test_ranges_of_a_recording_are_no_duplicates_and_survive_cleaning(tmp_path, capsys, monkeypatch):
+def test_ranges_of_a_recording_are_no_duplicates_and_survive_cleaning(tmp_path, capsys):
     write(tmp_path / "a.mp4", 100)
     rows = ["0,1,sit,p1", "1,2.5,walk,p1", "0,1,sit,p1", "3,9,sit,p1", "4,5,walk,p1"]
     lines = ["film,start_time,end_time,act,subject", *(f"a.mp4,{row}" for row in rows)]
     (tmp_path / "list.csv").write_text("\n".join(lines))
-    hashed, real_hash = [], inspection._hash
-    monkeypatch.setattr(inspection, "_hash", lambda files: hashed.append(files) or real_hash(files))
     columns = "--path_column", "film", "--label_column", "act"
     report = check(capsys, tmp_path / "list.csv", *columns, "--write_clean", tmp_path / "clean.csv", "--json")
 
-    assert len(hashed) == 1
     assert problems(report) == [("unreadable", "a.mp4"), ("same_path", "a.mp4")]
     assert report["problems"][0]["reason"] == "its range starts at 4 s, but the recording ends at 4 s"
     assert any("past the end of their recording stop there: 1 in" in note for note in report["notes"])

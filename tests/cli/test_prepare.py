@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from dsvideo.cli import main
-from dsvideo.data.decode.read import VideoInfo, probe, read_frames
+from dsvideo.data.decode.read import read_frames
 from dsvideo.data.lists.read import read_index
 from dsvideo.data.splits.groups import group_numbers
 from dsvideo.data.splits.read import split_names
@@ -20,7 +20,7 @@ from dsvideo.data.tools.copies import Copies
 from dsvideo.data.video import Video
 from dsvideo.errors import UserError
 from dsvideo.system.files import locking
-from tests.data.decode.films import numbers, picture, write
+from tests.data.decode.films import VideoInfo, numbers, picture, probe, write
 
 MANIFEST = ".dsvideo-prepare.json"
 

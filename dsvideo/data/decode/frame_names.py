@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dsvideo.data.video import IMAGE_SUFFIXES
+from dsvideo.data.video import IMAGE_SUFFIXES, suffix
 
 _DIGITS = re.compile(r"(\d+)")
 _WORD = re.compile(r"[a-z]+")
@@ -50,7 +50,7 @@ def frame_names(names: Iterable[str]) -> FrameNames:
 
 
 def _is_image(name: str) -> bool:
-    return not name.startswith(".") and name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+    return not name.startswith(".") and suffix(name) in IMAGE_SUFFIXES
 
 
 def _is_derived(words: set[str]) -> bool:

@@ -10,9 +10,10 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from concurrent.futures import CancelledError, Future
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import suppress
+from itertools import islice
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
@@ -61,6 +62,15 @@ class Pool:
         future: Future[T] = Future()
         self._jobs.put((future, function, args))
         return future
+
+    def each(self, function: Callable[..., T], jobs: Iterable[tuple]) -> Iterator[tuple[tuple, Future[T]]]:
+        """Each job's arguments with its outcome, as they finish. Millions of jobs are never queued at once."""
+        submitted = ((self.submit(function, *args), args) for args in jobs)
+        running = dict(islice(submitted, 4 * len(self._threads)))
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), future
+                running.update(islice(submitted, 1))
 
     def close(self) -> None:
         """Kill the workers and cancel the jobs that are left."""

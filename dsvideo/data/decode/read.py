@@ -4,7 +4,6 @@ import importlib.util
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -27,14 +26,6 @@ DECODERS = ("auto", "decord", "pyav")
 Transform = Callable[[np.ndarray], np.ndarray]
 T = TypeVar("T")
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-
-
-@dataclass(frozen=True)
-class VideoInfo:
-    frames: int
-    width: int
-    height: int
-    fps: float
 
 
 def read_frames(
@@ -75,16 +66,6 @@ def gather(reader: Reader, numbers: Sequence[int], transform: Transform) -> np.n
             frames[slot] = image
     assert frames is not None
     return frames
-
-
-def probe(video: Video, decoder: str = "auto") -> VideoInfo:
-    """The length and the shown size of a video whose first, middle and last frames decode."""
-
-    def measure(reader: Reader, span: Span) -> VideoInfo:
-        first, *_ = reader.read(sorted(set(span.landmarks())))
-        return VideoInfo(len(span), first.shape[1], first.shape[0], span.rate)
-
-    return with_reader(video, measure, decoder)
 
 
 def with_reader(video: Video, use: Callable[[Reader, Span], T], decoder: str = "auto", fps: float | None = None) -> T:

@@ -11,7 +11,7 @@ from dsvideo.errors import UserError, did_you_mean
 from dsvideo.settings.reading import LabelKind
 
 
-def are_numbers(names: Sequence[str]) -> bool:
+def only_numbered(names: Sequence[str]) -> bool:
     return all(name.isdecimal() for name in names)
 
 
@@ -19,34 +19,33 @@ def merge_classes(listings: Sequence[Listing]) -> tuple[str, ...]:
     """Classes whose source numbers them keep their order. The rest follow by name."""
     ordered = dict.fromkeys(name for listing in listings if listing.ordered for name in listing.classes)
     rest = sorted({name for listing in listings for name in listing.classes} - ordered.keys())
-    if are_numbers(rest):
+    if only_numbered(rest):
         rest.sort(key=len)  # This puts 2 before 10.
     return (*ordered, *rest)
 
 
-def relabel(listing: Listing, classes: Sequence[str], kind: LabelKind = "class", given: bool = False) -> None:
-    """Makes the labels of `listing` follow `classes`. If those were `given`, numbers match them by place."""
-    if kind == "class":
-        used = np.unique(listing.labels[listing.labels != NO_LABEL])
+def relabel(listing: Listing, classes: Sequence[str], kind: LabelKind = "class", given: bool = False) -> Listing:
+    """With labels that follow `classes`. If those were `given`, numbers match them by place."""
+    labels, targets = listing.labels, listing.targets
+    if targets is None:
+        used = np.unique(labels[labels != NO_LABEL])
         new_labels = np.full(len(listing.classes) + 1, NO_LABEL, np.int32)  # NO_LABEL picks the last, and stays.
         new_labels[used] = _places(listing, used, classes, given)
-        listing.labels = new_labels[listing.labels]
+        labels = new_labels[labels]
     elif listing.classes != tuple(classes):
-        assert listing.targets is not None
-        targets = np.zeros((len(listing.targets), len(classes)), listing.targets.dtype)
+        listed, targets = targets, np.zeros((len(targets), len(classes)), targets.dtype)
         if kind == "classes":
-            used = np.flatnonzero(listing.targets.any(axis=0))
+            used = np.flatnonzero(listed.any(axis=0))
             for old, new in zip(used, _places(listing, used, classes, given), strict=True):
-                targets[:, new] |= listing.targets[:, old]
+                targets[:, new] |= listed[:, old]
         elif listing.classes:
-            targets = listing.targets[:, _number_places(listing, classes)]
-        listing.targets = targets
-    listing.classes = tuple(classes)
+            targets = listed[:, _number_places(listing, classes)]
+    return listing.but(labels=labels, targets=targets, classes=tuple(classes))
 
 
 def doubts(listings: Sequence[Listing], classes: Sequence[str]) -> Iterator[str]:
     """What is allowed, but likely a mistake. `listings` still have their own classes."""
-    if len({are_numbers(listing.classes) for listing in listings if listing.classes}) > 1:
+    if len({only_numbered(listing.classes) for listing in listings if listing.classes}) > 1:
         yield "Some sources number their classes and others name them, so they share none."
     spellings: dict[str, str] = {}
     for name in classes:
@@ -65,7 +64,7 @@ def count_doubts(classes: Sequence[str], labels: np.ndarray) -> Iterator[str]:
     used = np.unique(labels[labels != NO_LABEL])
     if classes and classes[0] == "0" and 0 not in used:
         yield "No video has label 0. Labels count from 0, so that class stays empty."
-    if are_numbers(classes) and 5 <= len(used) < len(classes) / 2:
+    if only_numbered(classes) and 5 <= len(used) < len(classes) / 2:
         yield (
             f"The labels are only {len(used):,} of the numbers from 0 to {classes[-1]}, and each is a class. "
             "To predict them as numbers, give --problem_type regression."
@@ -76,18 +75,14 @@ def count_doubts(classes: Sequence[str], labels: np.ndarray) -> Iterator[str]:
 
 def _places(listing: Listing, used: np.ndarray, classes: Sequence[str], by_number: bool) -> list[int]:
     """Where the `used` classes of `listing` are among `classes`."""
-    if by_number and listing.ordered and are_numbers(listing.classes) != are_numbers(classes):
+    if by_number and listing.ordered and only_numbered(listing.classes) != only_numbered(classes):
         places = {name: place for place, name in enumerate(listing.classes[: len(classes)])}
     else:
         places = {_plain(name): place for place, name in enumerate(classes)}
         places.update((name, place) for place, name in enumerate(classes))
-    matched = []
-    for label in used.tolist():
-        name = listing.classes[label]
-        place = places.get(name, places.get(_plain(name)))
-        if place is None:
-            raise _unknown_class(listing, label, classes)
-        matched.append(place)
+    matched = [places.get(listing.classes[label], places.get(_plain(listing.classes[label]), -1)) for label in used]
+    if -1 in matched:
+        raise _unknown_class(listing, used[matched.index(-1)], classes)
     return matched
 
 

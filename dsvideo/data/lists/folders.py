@@ -12,22 +12,15 @@ import numpy as np
 from dsvideo.data.decode.frame_names import frame_names
 from dsvideo.data.decode.read import is_video
 from dsvideo.data.lists.listing import SPLITS, Listing
-from dsvideo.data.video import IMAGE_SUFFIXES, NO_LABEL
+from dsvideo.data.video import IMAGE_SUFFIXES, NO_LABEL, VIDEO_SUFFIXES, suffix
 from dsvideo.errors import UserError
 
-_CONTAINERS = "3g2 3gp asf avi divx f4v flv gif m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts vob webm wmv y4m"
-# Files with these extensions count as videos unseen, so that a broken one is reported. Any other file is looked into.
-VIDEO_SUFFIXES = frozenset(f".{name}" for name in _CONTAINERS.split())
 LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".json", ".jsonl", ".xlsx")
 # Cameras' small previews, and unfinished downloads such as a.mp4.part, decode too.
 _NO_VIDEO = {*LIST_SUFFIXES, *IMAGE_SUFFIXES, ".xlsm", ".lrv", ".lrf", ".part", ".crdownload", ".bak", ".tmp"}
 _TRIED = 20  # If so many files with one extension are no videos, the others are not opened.
 _CLUTTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "~$")
 _FLOW = re.compile(r"(optical_?)?flow(_?[xyuv])?", re.IGNORECASE)
-
-
-def suffix(name: str) -> str:
-    return name[name.rfind(".") :].lower()
 
 
 def entries(folder: Path | str) -> list[os.DirEntry[str]]:
@@ -77,45 +70,36 @@ def read_folder(folder: Path) -> Listing:
         raise UserError(f"{folder} holds no videos or folders of frames. {fix}")
     if paths == [str(root)]:
         return read_video(folder)
-    prefix = str(root).rstrip("/") + "/"
-    names, notes = _without_flow(folder, [path.removeprefix(prefix) for path in paths])
+    names, notes, unlabelled = [path.removeprefix(str(root).rstrip("/") + "/") for path in paths], [], ""
+    flow = {name for name in names if _FLOW.fullmatch(name.rpartition("/")[2])}  # such as clip/flow_x beside clip/rgb
+    if 0 < len(flow) < len(names):
+        names = [name for name in names if name not in flow]
+        notes.append(f"{folder}: folders of optical flow are skipped, such as {min(flow)} ({len(flow):,} in all).")
     subfolders = [name.partition("/")[0] if "/" in name else "" for name in names]
     numbers = {subfolder: number for number, subfolder in enumerate(sorted(set(subfolders) - {""}))}
     labels = np.array([numbers.get(subfolder, NO_LABEL) for subfolder in subfolders], np.int32)
-    listing = Listing(folder, root, names, labels, tuple(numbers), notes=notes)
     if len(numbers) == len(names) > 1 and all(map(str.startswith, (Path(name).name for name in names), subfolders)):
         notes.append(f"{folder}: each folder holds one video and is read as its class. For other labels, give a list.")
     if "" in subfolders:
         a_list = f"a list with labels, such as {lists[0]}" if lists else "a list with labels"
-        listing.unlabelled = (
+        unlabelled = (
             f'"{folder / names[subfolders.index("")]}" has no label. '
             f"Put each video in a folder named after its class, or give {a_list}."
         )
-    return listing
+    return Listing(folder, names, root=root, labels=labels, classes=(*numbers,), unlabelled=unlabelled).noting(*notes)
 
 
 def other_images_note(listing: Listing) -> list[str]:
     """Says so if the first video is a folder that holds more images than its frames."""
     folder = listing.root / listing.names[0]
-    if not os.path.isdir(folder):  # noqa: PTH112
-        return []
-    others = frame_names(entry.name for entry in entries(folder)).others
+    others = os.path.isdir(folder) and frame_names(entry.name for entry in entries(folder)).others  # noqa: PTH112
     return [f"{folder} holds images beside its frames, such as {others[0]}. They are not read."] if others else []
-
-
-def _without_flow(folder: Path, names: list[str]) -> tuple[list[str], list[str]]:
-    """Leaves out folders of optical flow, such as clip/flow_x beside clip/rgb, with a note."""
-    flow = {name for name in names if _FLOW.fullmatch(name.rpartition("/")[2])}
-    if not flow or len(flow) == len(names):
-        return names, []
-    note = f"{folder}: folders of optical flow are skipped, such as {min(flow)} ({len(flow):,} in all)."
-    return [name for name in names if name not in flow], [note]
 
 
 def read_video(path: Path) -> Listing:
     whole = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
     unlabelled = f'"{path}" has no label. Give a folder per class, or a list with labels.'
-    return Listing(path, whole.parent, [whole.name], np.array([NO_LABEL], np.int32), unlabelled=unlabelled)
+    return Listing(path, [whole.name], root=whole.parent, labels=np.array([NO_LABEL]), unlabelled=unlabelled)
 
 
 def _walk(folder: str, above: tuple[tuple[int, int], ...], misses: Counter[str]) -> Iterator[str]:

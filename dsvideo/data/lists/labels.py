@@ -1,15 +1,13 @@
 """The label cells of a list, read as one class for each video. `targets.py` reads the other kinds."""
 
-import ast
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from dsvideo.data.lists.listing import LISTED_LABELS, Listing
-from dsvideo.data.tables.numbers import is_whole, to_number, to_whole
-from dsvideo.data.tables.table import Table, no_value
+from dsvideo.data.tables.cells import are_numbers, is_whole, no_value, to_list, to_number, to_tick, to_whole
+from dsvideo.data.tables.headings import NO_HEADER
 from dsvideo.data.texts import Texts
 from dsvideo.data.video import NO_LABEL
 from dsvideo.errors import UserError
@@ -21,47 +19,43 @@ MULTI_LABEL = "--problem_type multi_label_classification"
 REGRESSION = "--problem_type regression"
 
 _NUMERIC = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
-_LONGEST_LIST = 100_000
-_TICKS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
 
 
-@dataclass(frozen=True)
 class LabelCells:
-    """A column of labels. A long list has few different ones, and each is interpreted once."""
+    """The column of labels. A long list has few different ones, and each is interpreted once."""
 
-    table: Table
-    column: Texts
-    words: list[str]
-    codes: np.ndarray  # Each row's place in `words`.
+    def __init__(self, listing: Listing) -> None:
+        words, self.codes = listing.column("label").distinct()  # A code is a row's place in `words`.
+        self.words, self.listing = [as_typed(word) for word in words], listing
 
     def where(self, code: int) -> str:
-        return self.table.where(int(np.argmax(self.codes == code)))
+        return self.listing.where(int(np.argmax(self.codes == code)))
 
 
-def take_class_names(table: Table, reading: Reading) -> dict[int, str]:
-    """The name of each number, where rows give both. A row without a path declares a class without videos."""
-    labels, names = table.column("label"), table.column("class")
-    if labels is None or names is None:
-        return {}
-    if reading.any_labels and not table.written_by_us and _may_be_measurements(labels, names):
-        table.notes.append(f"{table.source}: {table.roles.pop('class')} does not give each label a name of its own.")
-        return {}
+def read_declared(listing: Listing, reading: Reading) -> Listing:
+    """Leaves one column of labels. Where rows give a number and a name, they declare what that class is called."""
+    if not listing.has("label") and listing.has("class"):
+        return listing.but(roles=listing.roles | {"label": listing.roles["class"]}).ignoring("class")
+    is_ours = listing.header.written_by_us
+    if not listing.has("class") or (reading.label_kind == "numbers" and not is_ours):
+        return listing
+    labels, names = listing.column("label"), listing.column("class")
+    if reading.any_labels and not is_ours and _may_be_measurements(labels, names):
+        note = f"{listing.source}: {listing.roles['class']} does not give each label a name of its own."
+        return listing.ignoring("class").noting(note)
     declared: dict[int, str] = {}
     for row, (label, name) in enumerate(zip(labels, names, strict=True)):
-        if name and is_whole(label):
-            earlier = declared.setdefault(to_whole(label), name)
-            if earlier != name:
-                raise UserError(
-                    f'{table.where(row)}: label {label} is "{name}" here and "{earlier}" above. '
-                    "Give each class its own number."
-                )
+        if name and is_whole(label) and (earlier := declared.setdefault(to_whole(label), name)) != name:
+            raise UserError(
+                f'{listing.where(row)}: label {label} is "{name}" here and "{earlier}" above. '
+                "Give each class its own number."
+            )
     if not labels.filled().all():
-        table.columns[table.roles["label"]] = Texts.of(label or name for label, name in zip(labels, names, strict=True))
-    if declared or not (labels.filled() & names.filled()).any():
-        table.take("class")
-    else:  # Both columns hold names, so the second is some other property.
-        del table.roles["class"]
-    return declared
+        either = Texts.of(label or name for label, name in zip(labels, names, strict=True))
+        listing = listing.but(columns=listing.columns | {listing.roles["label"]: either})
+    if not declared and (labels.filled() & names.filled()).any():  # The second names are some other property.
+        return listing.ignoring("class")
+    return listing.having_used("class").but(declared=declared)
 
 
 def _may_be_measurements(labels: Texts, names: Texts) -> bool:
@@ -72,84 +66,66 @@ def _may_be_measurements(labels: Texts, names: Texts) -> bool:
     return not (one_to_one and all(is_class_number(str(number)) and number >= 0 for number in numbers))
 
 
-def label_heading(table: Table) -> str | None:
-    """The heading of the one column of labels, unless there is none or it is empty."""
-    heading = table.roles.get("label") or table.roles.get("class")
-    return heading if heading and table.columns[heading].filled().any() else None
-
-
-def take_label_cells(table: Table) -> LabelCells:
-    column = table.take("label") or table.take("class") or Texts.blank(len(table.names))
-    words, codes = column.distinct()
-    return LabelCells(table, column, [as_typed(word) for word in words], codes)
-
-
-def read_one_class(
-    listing: Listing, table: Table, declared: dict[int, str], known: Sequence[str], any_labels: bool
-) -> None:
+def read_one_class(listing: Listing, known: Sequence[str], any_labels: bool) -> Listing:
     """Labels of another kind are left for `require_labels` to refuse, because pretraining does not need them."""
-    if table.label_columns:
-        listing.unlabelled = f"--label_column names several columns. Give one, or {MULTI_LABEL}, or {REGRESSION}."
-        return
-    if label_heading(table) is None:
-        listing.unlabelled = no_labels(table)
-        return
-    cells = take_label_cells(table)
-    words, problem = _single_words(cells, known)
+    if listing.header.label_columns:
+        fix = f"Give one, or {MULTI_LABEL}, or {REGRESSION}."
+        return listing.but(unlabelled=f"--label_column names several columns. {fix}")
+    if not listing.filled("label").any():
+        return without_labels(listing)
+    cells, listing = LabelCells(listing), listing.having_used("label")
+    words, fault = _single_words(cells, known)
     rows = np.bincount(cells.codes)
     numeric = np.array([bool(_NUMERIC.fullmatch(word)) for word in words])
     named = ~numeric & np.array([bool(word) for word in words])
     if by_name := rows[named].sum() >= max(rows[numeric].sum(), 1):
-        in_order = [name for _, name in sorted(declared.items()) if table.written_by_us]
-        listing.classes, listing.ordered = tuple(dict.fromkeys([*in_order, *sorted(set(words) - {""})])), bool(in_order)
-        places = {name: place for place, name in enumerate(listing.classes)}
+        in_order = [name for _, name in sorted(listing.declared.items()) if listing.header.written_by_us]
+        places = {name: place for place, name in enumerate(dict.fromkeys([*in_order, *sorted(set(words) - {""})]))}
         labels = [places.get(word, NO_LABEL) for word in words]
+        listing = listing.but(classes=tuple(places), ordered=bool(in_order))
     elif misfit := _misfit_number(cells, words, any_labels):
-        labels, problem = [NO_LABEL] * len(words), misfit
+        labels, fault = [NO_LABEL] * len(words), misfit
     else:
         labels = [to_whole(word) if word else NO_LABEL for word in words]
-        number_classes(listing, max(labels), declared)
-    listing.labels = np.array(labels, np.int32)[cells.codes]
+        listing = with_numbered_classes(listing, max(labels))
 
-    if problem:
-        listing.unlabelled = problem
-        listing.notes.append(f"{problem} As they are, such labels are not read.")
+    if fault or any_labels:
+        listing = listing.but(columns=_listed_labels(cells, labels, by_name) | listing.columns)
+    if fault:
+        listing = listing.noting(f"{fault} As they are, such labels are not read.")
     elif NO_LABEL in labels:
-        listing.unlabelled = f"{cells.where(labels.index(NO_LABEL))} has no label. Add it after the path."
-    if problem or any_labels:
-        _keep_cells(listing, cells, labels, by_name)
+        fault = f"{cells.where(labels.index(NO_LABEL))} has no label. Add it after the path."
+    return listing.but(labels=np.array(labels, np.int32)[cells.codes], unlabelled=fault)
 
 
-def _keep_cells(listing: Listing, cells: LabelCells, labels: Sequence[int], by_name: bool) -> None:
+def _listed_labels(cells: LabelCells, labels: Sequence[int], by_name: bool) -> dict[str, Texts]:
     """Keeps the cells that another kind of label reads otherwise, such as -1 or "x,y". Names are kept all or none."""
     unread = [word if label == NO_LABEL else "" for word, label in zip(cells.words, labels, strict=True)]
     if by_name and (any(unread) or any(re.search("[,;|]", word) or to_number(word) for word in cells.words)):
-        listing.columns[LISTED_LABELS] = cells.column
-    elif any(unread):
-        listing.columns[LISTED_LABELS] = Texts.of(unread).select(cells.codes)
+        return {LISTED_LABELS: cells.listing.column("label")}
+    return {LISTED_LABELS: Texts.of(unread).select(cells.codes)} if any(unread) else {}
 
 
-def number_classes(listing: Listing, highest: int, declared: dict[int, str]) -> None:
-    count = max([highest, *(number for number in declared if number < MAX_CLASSES)]) + 1
-    listing.classes = tuple(declared.get(number, str(number)) for number in range(count))
-    listing.ordered = True
+def with_numbered_classes(listing: Listing, highest: int) -> Listing:
+    count = max([highest, *(number for number in listing.declared if number < MAX_CLASSES)]) + 1
+    classes = tuple(listing.declared.get(number, str(number)) for number in range(count))
+    return listing.but(classes=classes, ordered=True)
 
 
-def no_labels(table: Table) -> str:
-    """The error for a list without a column of labels, with the flag that would read the columns that it has."""
-    others = [heading for heading, column in table.columns.items() if column.filled().any()]
+def without_labels(listing: Listing) -> Listing:
+    """Its error names the flag that would read the columns that it has."""
+    others = ", ".join(heading for heading, column in listing.columns.items() if column.filled().any())
     if not others:
-        return f"{table.where(0)} has no label. Add it after the path."
-    problem = f'{table.source} has no labels under the heading "label".'
-    ticked = tick_columns(table)
-    if len(ticked) > 1:
-        return f"{problem} If {', '.join(ticked)[:200]} are classes, give {MULTI_LABEL}."
-    return f"{problem} Name their column with --label_column: {', '.join(others)[:300]}."
+        return listing.but(unlabelled=f"{listing.where(0)} has no label. Add it after the path.")
+    fix = f"Name their column with --label_column: {others[:300]}."
+    if len(ticked := tick_columns(listing)) > 1:
+        fix = f"If {', '.join(ticked)[:200]} are classes, give {MULTI_LABEL}."
+    return listing.but(unlabelled=f'{listing.source} has no labels under the heading "label". {fix}')
 
 
-def tick_columns(table: Table) -> list[str]:
+def tick_columns(listing: Listing) -> list[str]:
     """The columns that hold 0 and 1, or the like."""
-    return [heading for heading, column in table.columns.items() if _holds_ticks(column)]
+    return [heading for heading, column in listing.columns.items() if _holds_ticks(column)]
 
 
 def _holds_ticks(column: Texts) -> bool:
@@ -165,29 +141,6 @@ def _holds_ticks(column: Texts) -> bool:
     return ticks > strays
 
 
-def to_tick(cell: str) -> bool | None:
-    if cell.lower() in _TICKS:
-        return _TICKS[cell.lower()]
-    number = to_number(cell)
-    return number == 1 if number in (0, 1) else None
-
-
-def list_items(word: str) -> list[str] | None:
-    """The items of a list as JSON or Python writes it. None if the cell is no list of names and numbers."""
-    if not (word.startswith("[") and word.endswith("]")) or len(word) > _LONGEST_LIST:
-        return None
-    numbers = re.split(r"[\s,]+", word[1:-1].strip())
-    if all(to_number(number) is not None for number in numbers):  # NumPy prints them without commas.
-        return numbers
-    try:
-        items = ast.literal_eval(re.sub(r"'\s+'", "', '", word))
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return None
-    if isinstance(items, list) and all(isinstance(item, str | int | float) for item in items):
-        return [str(item).strip() for item in items]
-    return None
-
-
 def not_a_label(word: str) -> str | None:
     """What is wrong with a cell that must not become a class, if anything is."""
     fix = "Give a name, a number or a flat list, or choose another column with --label_column."
@@ -201,30 +154,26 @@ def not_a_label(word: str) -> str | None:
 def _single_words(cells: LabelCells, known: Sequence[str]) -> tuple[list[str], str]:
     """Each word, or "" where it is not a single label, and what is wrong with the first of those."""
     alone, known_names = set(cells.words), set(known)
-    words, problem = [], ""
+    words, fault = [], ""
     for code, word in enumerate(cells.words):
-        parts = [word] if word in known_names else _parts(word, alone)
-        words.append(parts[0] if len(parts) == 1 and not not_a_label(word) else "")
-        if problem:
-            continue
-        if fault := not_a_label(word):
-            problem = f"{cells.where(code)}: {fault}"
-        elif len(parts) > 1:
-            problem = f'{cells.where(code)} has several labels, "{word[:80]}". To learn them all, give {MULTI_LABEL}.'
-            if all(to_number(part) is not None for part in parts):
-                problem += f" For measurements, give {REGRESSION}."
-            if cells.table.header is None:
-                problem += " If they are not all labels, add a header line, such as: path start_time end_time label."
-    return words, problem
+        parts, wrong = [word] if word in known_names else _parts(word, alone), not_a_label(word)
+        words.append(parts[0] if len(parts) == 1 and not wrong else "")
+        if wrong and not fault:
+            fault = f"{cells.where(code)}: {wrong}"
+        elif len(parts) > 1 and not fault:
+            fault = f'{cells.where(code)} has several labels, "{word[:80]}". To learn them all, give {MULTI_LABEL}.'
+            if are_numbers(parts):
+                fault += f" For measurements, give {REGRESSION}."
+            if cells.listing.header is NO_HEADER:
+                fault += " If they are not all labels, add a header line, such as: path start_time end_time label."
+    return words, fault
 
 
 def _parts(word: str, alone: set[str]) -> list[str]:
     """The labels in a cell. Class names hold commas too, so those divide only labels that also stand alone."""
-    items = list_items(word)
-    if items is not None:
+    if (items := to_list(word)) is not None:
         return items
-    numbers = re.split(r"[\s,;]+", word)
-    if all(to_number(number) is not None for number in numbers):
+    if are_numbers(numbers := re.split(r"[\s,;]+", word)):
         return numbers
     if re.search(r"[^;|][;|]+[^;|]", word):
         return re.split(r"[;|]", word)
@@ -239,13 +188,11 @@ def _misfit_number(cells: LabelCells, words: Sequence[str], any_labels: bool) ->
         return ""
     numbers = [code for code in misfits if to_number(words[code]) is not None]
     code = (numbers or misfits)[0]
-    problem = (
-        f'{cells.where(code)}: the label "{words[code][:200]}" is not a whole number from 0 to {MAX_CLASSES - 1:,}.'
-    )
-    problem += f" To predict a number, give {REGRESSION}." if numbers else " Correct it, or leave it out."
+    fault = f'{cells.where(code)}: the label "{words[code][:200]}" is not a whole number from 0 to {MAX_CLASSES - 1:,}.'
+    fault += f" To predict a number, give {REGRESSION}." if numbers else " Correct it, or leave it out."
     if not (numbers or any_labels):
-        raise UserError(problem)
-    return problem
+        raise UserError(fault)
+    return fault
 
 
 def is_class_number(word: str) -> bool:

@@ -1,100 +1,88 @@
 """Finds where the videos of a list are, by looking for a sample of them."""
 
 import functools
-import math
 import os
 import re
 import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from dsvideo.data.lists.folders import VIDEO_SUFFIXES, suffix, videos_among
-from dsvideo.data.tables.headings import plain
-from dsvideo.data.tables.numbers import is_whole
-from dsvideo.data.tables.table import PADDING, Table
-from dsvideo.data.video import IMAGE_SUFFIXES
+from dsvideo.data.lists.folders import videos_among
+from dsvideo.data.lists.listing import Listing
+from dsvideo.data.tables.cells import is_whole, to_whole
+from dsvideo.data.tables.headings import TAIL, plain
+from dsvideo.data.tables.table import PADDING, search_roots
+from dsvideo.data.video import IMAGE_SUFFIXES, SAMPLE, VIDEO_SUFFIXES, sample, suffix
 from dsvideo.errors import UserError
 from dsvideo.system.text import as_typed
 
-SAMPLE = 200
+_SINGLE_FRAMES = "lists single frames. Give the folders that hold them, one on each line."
 
 
-def search_roots(source: Path, data_root: str | None) -> list[Path]:
-    """The folders that a list's relative paths may start from, the likeliest first."""
-    if not data_root:
-        return [source.parent.resolve(), Path.cwd()]
-    root = Path(data_root).expanduser()
-    if not root.is_dir():
-        raise UserError(f"--data_root {data_root} is not a folder. Set it to the folder of the videos.")
-    return [root.resolve(), source.parent.resolve()]
+def name_kinetics_clips(listing: Listing) -> Listing:
+    """Kinetics' times say where a clip was cut from. They are a part of its file's name, and no range in it."""
+    if not (listing.has("start_time") and listing.has("end_time")):
+        return listing
+    endings = map(_kinetics_ending, listing.column("start_time"), listing.column("end_time"))
+    is_kinetics = {"youtubeid", "timestart", "timeend"} <= {*map(plain, (listing.header.path, *listing.header.others))}
+    if not (is_kinetics and plain(listing.header.path) == "youtubeid"):
+        in_name = (ending := next(endings)) and ending in listing.names[0]
+        return listing.ignoring("start_time", "end_time") if is_kinetics or in_name else listing
+    names = []
+    for row, (name, ending) in enumerate(zip(listing.names, endings, strict=True)):
+        if name.startswith("#"):
+            raise UserError(f"{listing.where(row)}: a spreadsheet turned the id into {name}. Download the list again.")
+        if not ending:
+            raise UserError(f"{listing.where(row)}: time_start and time_end must be whole seconds.")
+        names.append(name + ending)
+    return listing.having_used("start_time", "end_time").but(names=names)
 
 
-def sample(count: int) -> range:
-    """Up to SAMPLE rows, evenly spread."""
-    return range(0, count, math.ceil(count / SAMPLE) or 1)
+def _kinetics_ending(start: str, end: str) -> str:
+    return f"_{to_whole(start):06}_{to_whole(end):06}" if is_whole(start) and is_whole(end) else ""
 
 
-def locate(table: Table, data_root: str | None) -> Path:
-    """The folder that the names are relative to. Respells the names as the file system has them."""
-    roots = search_roots(table.source, data_root)
-    as_written = table.names[0]
-    table.names = _tidy(table.names)
-    _match_accents(table, roots)
-    root = _find_by_name(table, roots) or _find_by_id(table, roots)
-    if root is None and data_root:
-        root = _find_moved(table, roots[0])
-    if root is None:
-        raise _not_found(table, as_written, data_root)
-
-    _check_stills(table)
-    if data_root and not root.is_relative_to(roots[0]):
-        table.notes.append(f"{table.source}: its videos are beside the list, not under --data_root.")
-    names = _sampled_names(table)
-    count = _count_existing(root, names)
-    if 2 * count < len(names):
-        table.notes.append(
-            f"{table.source}: only {count} of {len(names)} videos looked for were found in {root}. See dsvideo check."
-        )
-    return root
+def locate(listed: Listing, data_root: str | None) -> Listing:
+    """With the folder that the names are relative to, and the names as the file system spells them."""
+    roots = search_roots(listed.source, data_root)
+    tidy = listed.but(names=_with_accents_of(roots, _tidy(listed.names)))
+    listing = _find_by_name(tidy, roots) or _find_by_id(tidy, roots) or (data_root and _find_moved(tidy, roots[0]))
+    if not listing:
+        raise _not_found(listed, data_root)
+    source, names = listing.source, _sampled(listing.names)
+    if suffix(names[0]) in IMAGE_SUFFIXES:  # SlowFast's frame lists have a row for each frame.
+        if any(plain(heading) in ("frame", "frameid", "frameidx", "frameindex") for heading in listing.columns):
+            raise UserError(f"{source} {_SINGLE_FRAMES}")
+        listing = listing.noting(f"{source} lists pictures, and each is a video of one frame. For clips, list folders.")
+    if data_root and not listing.root.is_relative_to(roots[0]):
+        listing = listing.noting(f"{source}: its videos are beside the list, not under --data_root.")
+    if 2 * (count := _count_existing(listing.root, names)) < len(names):
+        found = f"only {count} of {len(names)} videos looked for were found in {listing.root}"
+        listing = listing.noting(f"{source}: {found}. See dsvideo check.")
+    return listing
 
 
-def _not_found(table: Table, name: str, data_root: str | None) -> UserError:
-    rows = range(min(3, len(table.names)))
-    if any(suffix(word) in IMAGE_SUFFIXES for row in rows for word in " ".join(_words(table, row)).split()):
-        return _single_frames(table)
-    problem = f'{table.where(0)}: "{name[:200]}" not found'
+def _not_found(listing: Listing, data_root: str | None) -> UserError:
+    first_cells = listing.names[:3] + [cell for column in listing.columns.values() for cell in islice(column, 3)]
+    if any(suffix(word) in IMAGE_SUFFIXES for word in " ".join(first_cells).split()):
+        return UserError(f"{listing.source} {_SINGLE_FRAMES}")
+    name = listing.names[0]
+    fault = f'{listing.where(0)}: "{name[:200]}" not found'
     if data_root:
-        problem += f" (looked under {data_root} and beside the list)"
+        fault += f" (looked under {data_root} and beside the list)"
     elif not name.startswith("/"):
-        problem += " (looked beside the list and in the working folder)"
+        fault += " (looked beside the list and in the working folder)"
     if suffix(name) in VIDEO_SUFFIXES:
-        return UserError(f"{problem}. Set --data_root.")
-    return UserError(f"{problem}. Set --data_root, or name the videos' column with --path_column.")
+        return UserError(f"{fault}. Set --data_root.")
+    return UserError(f"{fault}. Set --data_root, or name the videos' column with --path_column.")
 
 
-def _check_stills(table: Table) -> None:
-    """SlowFast's frame lists have a row for each frame. Other pictures pass as videos of one frame."""
-    if suffix(table.names[0]) not in IMAGE_SUFFIXES:
-        return
-    if any(plain(heading) in ("frame", "frameid", "frameidx", "frameindex") for heading in table.columns):
-        raise _single_frames(table)
-    table.notes.append(f"{table.source} lists pictures, and each is a video of one frame. For clips, list folders.")
-
-
-def _single_frames(table: Table) -> UserError:
-    return UserError(f"{table.source} lists single frames. Give the folders that hold them, one on each line.")
-
-
-def _words(table: Table, row: int) -> list[str]:
-    tail = [] if table.tails is None else [table.tails[row]]
-    return [table.names[row], *tail, *(column[row] for column in table.columns.values())]
-
-
-def _sampled_names(table: Table) -> list[str]:
-    return [table.names[row] for row in sample(len(table.names))]
+def _sampled(names: Sequence[str]) -> list[str]:
+    return [names[row] for row in sample(len(names))]
 
 
 def _count_existing(root: Path, names: Sequence[str]) -> int:
@@ -113,35 +101,33 @@ def _tidy(names: list[str]) -> list[str]:
     return names
 
 
-def _match_accents(table: Table, roots: Sequence[Path]) -> None:
+def _with_accents_of(roots: Sequence[Path], names: list[str]) -> list[str]:
     """macOS stores an accent apart from its letter, and keyboards type them as one."""
-    names = list(islice((name for name in table.names if not name.isascii()), SAMPLE))
-    spellings: list[Callable[[str], str]] = [
-        str,
-        functools.partial(unicodedata.normalize, "NFC"),
-        functools.partial(unicodedata.normalize, "NFD"),
-    ]
-    best = max(spellings, key=lambda spell: max(_count_existing(root, [*map(spell, names)]) for root in roots))
-    if best is not str:
-        table.names = [*map(best, table.names)]
+    accented = list(islice((name for name in names if not name.isascii()), SAMPLE))
+
+    def spelt(form: Any, names: list[str]) -> list[str]:
+        return [unicodedata.normalize(form, name) for name in names] if form else names
+
+    def hits(form: str) -> int:
+        return max(_count_existing(root, spelt(form, accented)) for root in roots)
+
+    return spelt(max(("", "NFC", "NFD"), key=hits), names)
 
 
-def _find_by_name(table: Table, roots: Sequence[Path]) -> Path | None:
-    names = _sampled_names(table)
+def _find_by_name(listing: Listing, roots: Sequence[Path]) -> Listing | None:
+    names = _sampled(listing.names)
     root = max(roots, key=lambda root: _count_existing(root, names))
-    return root if _count_existing(root, names) else None
+    return listing.but(root=root) if _count_existing(root, names) else None
 
 
-def _find_by_id(table: Table, roots: Sequence[Path]) -> Path | None:
+def _find_by_id(listing: Listing, roots: Sequence[Path]) -> Listing | None:
     """Kinetics, HMDB51 and Something-Something leave out the extension, or the class's folder, or both."""
     contents = functools.cache(_contents)
     class_folders = functools.lru_cache(maxsize=4096)(_class_folders)
-    columns = [table.columns[table.roles[role]] for role in ("label", "class", "split") if role in table.roles]
-    if table.tails is not None:
-        columns = [table.tails]
+    columns = [listing.column(role) for role in ("label", "class", "split", TAIL) if listing.has(role)]
 
     def find(root: Path, row: int) -> str | None:
-        above, slash, name = table.names[row].rpartition("/")
+        above, slash, name = listing.names[row].rpartition("/")
         folders = [above + slash] if slash else class_folders(tuple(column[row] for column in columns))
         for key in (name, re.sub(r"_\d{6}_\d{6}$", "", name)):
             for folder in folders:
@@ -150,17 +136,16 @@ def _find_by_id(table: Table, roots: Sequence[Path]) -> Path | None:
         return None
 
     def hits(root: Path) -> int:
-        return sum(find(root, row) is not None for row in sample(len(table.names)))
+        return sum(find(root, row) is not None for row in sample(len(listing.names)))
 
     root = max(roots, key=hits)
     # Ids are unique across a data set, so a subfolder that has them is the right one. File names are not unique.
-    if not hits(root) and suffix(table.names[0]) not in VIDEO_SUFFIXES:
+    if not hits(root) and suffix(listing.names[0]) not in VIDEO_SUFFIXES:
         below = [top / name for top in roots for name in sorted(contents(top, ""))[:SAMPLE] if name[:1] != "."]
         root = max(filter(os.path.isdir, below), key=hits, default=root)
     if not hits(root):
         return None
-    table.names = [find(root, row) or name for row, name in enumerate(table.names)]
-    return root
+    return listing.but(root=root, names=[find(root, row) or name for row, name in enumerate(listing.names)])
 
 
 def _contents(root: Path, folder: str) -> dict[str, str]:
@@ -183,15 +168,14 @@ def _class_folders(cells: tuple[str, ...]) -> list[str]:
     return ["", *dict.fromkeys(f"{word}/" for word in words)]
 
 
-def _find_moved(table: Table, root: Path) -> Path | None:
+def _find_moved(listing: Listing, root: Path) -> Listing | None:
     """For absolute paths from another machine: drops leading folders until the rest is under `root`."""
-    names = _sampled_names(table)
+    names = _sampled(listing.names)
     if not re.match(r"/|[A-Za-z]:/", names[0]):
         return None
     for depth in range(1, min(names[0].count("/"), 32) + 1):
         if _count_existing(root, [name.split("/", depth)[-1] for name in names]):
             old = "/".join(names[0].split("/")[:depth])
-            table.notes.append(f"{table.source}: {old}/ is read as {root}/.")
-            table.names = [name.split("/", depth)[-1] for name in table.names]
-            return root
+            moved = listing.but(root=root, names=[name.split("/", depth)[-1] for name in listing.names])
+            return moved.noting(f"{listing.source}: {old}/ is read as {root}/.")
     return None

@@ -6,10 +6,9 @@ from itertools import compress
 import numpy as np
 
 from dsvideo.data.lists.headerless import HMDB51
-from dsvideo.data.lists.listing import SPLITS
+from dsvideo.data.lists.listing import SPLITS, Listing
 from dsvideo.data.tables.headings import plain
-from dsvideo.data.tables.table import Table, counted
-from dsvideo.data.texts import Texts
+from dsvideo.data.texts import Texts, counted
 from dsvideo.errors import did_you_mean
 
 _UNUSED = "unused"
@@ -32,49 +31,46 @@ def stand_in(split: str, present: Collection[str]) -> str:
     return other if split not in present and other is not None and other in present else split
 
 
-def pick_split(table: Table, split: str | None) -> tuple[str, ...]:
-    """Keeps the rows of `split`, or for None all that are not marked unused. Returns the splits of a divided list."""
-    _find_column(table)
-    column = table.column("split")
-    if column is None:
-        return ()
-    words, codes = column.distinct()
-    meanings = _meanings(table.roles["split"], words)
+def pick_split(listing: Listing, split: str | None) -> Listing:
+    """The rows of `split`, or for None all that are not marked unused."""
+    listing = _find_column(listing)
+    if not listing.has("split"):
+        return listing
+    words, codes = listing.column("split").distinct()
+    meanings = _meanings(listing.roles["split"], words)
     present = tuple(name for name in ("train", "val", "test") if name in meanings)
-    is_hmdb51 = HMDB51.fullmatch(table.source.stem) is not None
+    is_hmdb51 = HMDB51.fullmatch(listing.source.stem) is not None
     if len(set(meanings)) == 1 and not is_hmdb51:  # Each file of Kinetics has such a column.
         if split == "train" and meanings[0] != "train":
-            table.notes.append(f'{table.source}: every row is marked "{words[0]}", and all are used.')
-        return ()
+            return listing.noting(f'{listing.source}: every row is marked "{words[0]}", and all are used.')
+        return listing
 
     chosen = split and stand_in(split, present)
     if chosen == "test" and present == ("train",) and not is_hmdb51:
         chosen = "train"
     in_no_split = (_UNUSED, None) if chosen else (_UNUSED,)
-    if not is_hmdb51:  # It has a file for each class, so the notes would come by the dozen.
-        _note_left_out(table, words, [meaning in in_no_split for meaning in meanings], codes)
-        if split == "val" and chosen == "test":
-            table.notes.append(f"{table.source} has no val rows, so its test rows are used for validation.")
-        if split == "train" and {"val", "test"} <= set(present):
-            count = int(np.array([meaning == "test" for meaning in meanings])[codes].sum())
-            table.notes.append(f"{table.source}: dsvideo evaluate uses its {counted(count, 'test row')}.")
+    notes = _left_out_note(listing, words, [meaning in in_no_split for meaning in meanings], codes)
+    if split == "val" and chosen == "test":
+        notes.append(f"{listing.source} has no val rows, so its test rows are used for validation.")
+    if split == "train" and {"val", "test"} <= set(present):
+        count = int(np.array([meaning == "test" for meaning in meanings])[codes].sum())
+        notes.append(f"{listing.source}: dsvideo evaluate uses its {counted(count, 'test row')}.")
     kept = [meaning == chosen if chosen else meaning not in in_no_split for meaning in meanings]
-    table.keep(np.array(kept)[codes])
-    return present
+    listing = listing.select(np.array(kept)[codes]).but(splits=present)
+    return listing if is_hmdb51 else listing.noting(*notes)  # HMDB51's would come by the dozen, one for each class.
 
 
-def _find_column(table: Table) -> None:
+def _find_column(listing: Listing) -> Listing:
     """A column is the split because of the words in it, so that test rows are not trained on under any heading."""
-    heading = table.roles.pop("split", None)
-    if heading and any(_meanings(heading, table.columns[heading].distinct()[0])):
-        table.roles["split"] = heading
-        return
-    taken = {*table.roles.values(), *table.label_columns}
-    for heading, column in table.columns.items():
+    if listing.has("split") and any(_meanings(listing.roles["split"], listing.column("split").distinct()[0])):
+        return listing
+    listing = listing.ignoring("split")
+    taken = {*listing.roles.values(), *listing.header.label_columns}
+    for heading, column in listing.columns.items():
         if heading not in taken and _holds_splits(heading, column):
-            table.roles["split"] = heading
-            table.notes.append(f"{table.source}: the column {heading} is read as the split.")
-            return
+            note = f"{listing.source}: the column {heading} is read as the split."
+            return listing.but(roles=listing.roles | {"split": heading}).noting(note)
+    return listing
 
 
 def _holds_splits(heading: str, column: Texts) -> bool:
@@ -96,15 +92,12 @@ def _meanings(heading: str, words: list[str]) -> list[str | None]:
     return [splits.get(word.lower()) for word in words]
 
 
-def _note_left_out(table: Table, words: list[str], is_stray: list[bool], codes: np.ndarray) -> None:
-    left_out = np.array(is_stray)[codes]
-    if not left_out.any():
-        return
-    strays = list(compress(words, is_stray))
-    shown = ", ".join(f'"{word[:40]}"' if word else "blank" for word in strays[:5])
-    hint = next(filter(None, (did_you_mean(word.lower(), ("train", "val", "test")) for word in strays[:5])), "")
-    first = table.lines[np.argmax(left_out)]
-    table.notes.append(
-        f"{table.source}: left out {counted(int(left_out.sum()), 'row')} whose {table.roles['split']} is not train, "
-        f"val or test but {shown}, from {table.unit} {first} on.{hint}"
+def _left_out_note(listing: Listing, words: list[str], is_stray: list[bool], codes: np.ndarray) -> list[str]:
+    left_out, strays = np.array(is_stray)[codes], list(compress(words, is_stray))[:5]
+    shown = ", ".join(f'"{word[:40]}"' if word else "blank" for word in strays)
+    hint = next(filter(None, (did_you_mean(word.lower(), ("train", "val", "test")) for word in strays)), "")
+    note = (
+        f"{listing.source}: left out {counted(int(left_out.sum()), 'row')} whose {listing.roles['split']} is not "
+        f"train, val or test but {shown}, from{listing.line(int(left_out.argmax()))} on.{hint}"
     )
+    return [note] if strays else []

@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from dsvideo.data.index import VideoIndex
-from dsvideo.data.lists.listing import CUT_FRAMES, CUT_FROM, LISTED_LABELS
+from dsvideo.data.index import CUT_FRAMES, CUT_FROM, VideoIndex
+from dsvideo.data.lists.listing import LISTED_LABELS
 from dsvideo.data.tables.headings import WRITTEN_HEADINGS, written_heading
 from dsvideo.data.texts import UNSAFE, Texts, escape
 from dsvideo.data.video import NO_LABEL, Video

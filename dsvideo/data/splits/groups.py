@@ -6,8 +6,8 @@ import numpy as np
 
 from dsvideo.data.content import UNREADABLE
 from dsvideo.data.index import VideoIndex
-from dsvideo.data.lists.listing import CUT_FROM
 from dsvideo.data.tables.headings import find_heading
+from dsvideo.data.texts import numbered
 from dsvideo.errors import UserError, did_you_mean
 from dsvideo.system.text import as_typed
 
@@ -17,21 +17,14 @@ def group_numbers(index: VideoIndex, group_by: str | None = None, by_content: bo
 
     With `by_content`, copies of a file are one recording.
     """
-    numbers = _numbered(recordings(index))
+    numbers = numbered(index.recordings())
     if by_content:
         keys = index.stretches["key"]
         contents = np.where(keys == UNREADABLE, numbers.astype(np.uint64), keys)
         numbers = _join(np.unique(contents, return_inverse=True)[1], numbers)
     if group_by:
-        numbers = _join(numbers, _numbered(group_values(index, group_by)))
+        numbers = _join(numbers, numbered(group_values(index, group_by)))
     return numbers
-
-
-def recordings(index: VideoIndex) -> Iterator[str]:
-    """Each video's file or, for a prepared copy, the file that it was cut from."""
-    if CUT_FROM not in index.columns:
-        return index.paths()
-    return (original or path for original, path in zip(index.columns[CUT_FROM], index.paths(), strict=True))
 
 
 def group_values(index: VideoIndex, group_by: str) -> Iterator[str]:
@@ -52,11 +45,6 @@ def group_values(index: VideoIndex, group_by: str) -> Iterator[str]:
 def group_spelling(cell: str) -> str:
     """Lower case, so that "S1" and "s1" cannot end up on two sides."""
     return as_typed(cell).casefold()
-
-
-def _numbered(values: Iterator[str]) -> np.ndarray:
-    numbers: dict[str, int] = {}
-    return np.fromiter((numbers.setdefault(value, len(numbers)) for value in values), np.int64)
 
 
 def _join(recording_numbers: np.ndarray, value_numbers: np.ndarray) -> np.ndarray:

@@ -5,16 +5,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dsvideo.data.footage import Footage
 from dsvideo.data.index import VideoIndex
 from dsvideo.data.lists.folders import find_splits
-from dsvideo.data.lists.read import Source, Sources, each_source, join_listings, read_index, read_source
-from dsvideo.data.splits.groups import group_values, recordings
+from dsvideo.data.lists.join import join_listings
+from dsvideo.data.lists.read import each_source, read_index, read_source
+from dsvideo.data.lists.steps import Source
+from dsvideo.data.splits.groups import group_values
 from dsvideo.data.splits.holdout import Holdout, held_out
 from dsvideo.data.tables.headings import find_heading
+from dsvideo.data.texts import some
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import Reading
 
@@ -28,7 +32,7 @@ class Splits:
 
 
 def read_splits(
-    sources: Sources,
+    sources: Any,
     reading: Reading | None = None,
     holdout: Holdout | None = None,
     *,
@@ -42,10 +46,9 @@ def read_splits(
     Without `same_classes`, the held-out videos may have classes that training lacks.
     """
     reading, holdout = reading or Reading(), holdout or Holdout()
-    read = [
-        (source, part) for source in each_source(sources) for part in read_source(source, reading, classes, "train")
-    ]
-    train = join_listings([listing for _, listing in read], reading, classes, "train")
+    given = classes or ()
+    read = [(source, part) for source in each_source(sources) for part in read_source(source, reading, given, "train")]
+    train = join_listings([listing for _, listing in read], reading, given, "train")
     with_val = [source for source, listing in read if "val" in listing.splits]
     with_test = [source for source, listing in read if "test" in listing.splits]
     if holdout.flag and with_val:
@@ -69,9 +72,8 @@ def read_splits(
                 test.require_labels()
         except UserError as error:
             test = None
-            notes.append(
-                f"The test videos cannot {'stand in for validation videos' if stands_in else 'be read'}. {error}"
-            )
+            failing = "stand in for validation videos" if stands_in else "be read"
+            notes.append(f"The test videos cannot {failing}. {error}")
         if stands_in and test:
             val, test = test, None
             notes += val.notes
@@ -86,8 +88,8 @@ def shared_notes(splits: Splits, group_by: str | None) -> Iterator[str]:
     for name, part in (("validation", splits.val), ("test", splits.test)):
         if part is None:
             continue
-        by_content = compress(recordings(part), trained.shares_recording(part.stretches))
-        shared = {"recording": sorted({*by_content, *_shared(recordings(splits.train), recordings(part))})}
+        by_content = compress(part.recordings(), trained.shares_recording(part.stretches))
+        shared = {"recording": sorted({*by_content, *_shared(splits.train.recordings(), part.recordings())})}
         if group_by:
             train_values = group_values(splits.train, group_by)
             if find_heading(group_by, part.other_columns):
@@ -96,15 +98,15 @@ def shared_notes(splits: Splits, group_by: str | None) -> Iterator[str]:
                 yield f"The {name} videos have no column {group_by}, so groups on both sides cannot be looked for."
         for kind, names in shared.items():
             if names:
-                yield f"Training and {name} share the {kind} {_some(names)}, so the {name} scores will be too good."
+                yield f"Training and {name} share the {kind} {some(names)}, so the {name} scores will be too good."
 
 
-def split_names(source: Sources, reading: Reading | None = None) -> tuple[str, ...]:
+def split_names(source: Any, reading: Reading | None = None) -> tuple[str, ...]:
     """Those of "train", "val" and "test" that the source has, as folders, as lists or in a column."""
     names: set[str] = set()
     for part in each_source([source] if isinstance(source, str | os.PathLike) else source):
         folder_splits = find_splits(part) if isinstance(part, Path) else {}
-        marked = read_source(part, reading or Reading(), None, None)[0].splits if len(folder_splits) < 2 else ()
+        marked = read_source(part, reading or Reading(), (), None)[0].splits if len(folder_splits) < 2 else ()
         names.update(marked or folder_splits)
     return tuple(name for name in ("train", "val", "test") if name in names)
 
@@ -122,14 +124,9 @@ def _divide(index: VideoIndex, holdout: Holdout) -> tuple[VideoIndex, VideoIndex
         for side, part in (("training", train), ("held-out", val)):
             absent = [index.classes[label] for label in np.setdiff1d(index.labels[index.labelled], part.labels)]
             if absent:
-                notes.append(f"No {side} video is of the class {_some(absent)}. It has too few recordings or groups.")
+                notes.append(f"No {side} video is of the class {some(absent)}. It has too few recordings or groups.")
     return train, val, notes
 
 
 def _shared(many: Iterable[str], few: Iterable[str]) -> list[str]:
     return sorted(set(few).intersection(many))
-
-
-def _some(names: Sequence[str]) -> str:
-    shown = ", ".join(f'"{name}"' for name in names[:3])
-    return f"{shown} and {len(names) - 3:,} more" if len(names) > 3 else shown

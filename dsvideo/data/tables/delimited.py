@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsvideo.data.tables.cells import is_whole
 from dsvideo.data.tables.headings import Header, is_known, path_heading
-from dsvideo.data.tables.numbers import is_whole
-from dsvideo.data.tables.table import DELIMITERS, SNIFFED_LINES, VIDEO_NAME, Row, Table, collect, exists_under
+from dsvideo.data.tables.table import DELIMITERS, SNIFFED_LINES, VIDEO_NAME, Entry, Table, exists_under
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import Reading
 
@@ -52,55 +52,48 @@ def _is_spaced_header(words: list[str], next_line: str, reading: Reading) -> boo
     return fits_rows and (known >= 2 or bool(reading.label_column))
 
 
-def read_delimited(
-    source: Path, lines: Iterable[str], first: int, roots: Sequence[Path], header: Header, delimiter: str
-) -> Table:
-    table = collect(source, _rows(source, lines, first, header, delimiter), header)
-    _drop_margins(table, roots)
-    return table
-
-
-def _rows(source: Path, lines: Iterable[str], first: int, header: Header, delimiter: str) -> Iterator[Row]:
+def split_lines(source: Path, lines: Iterable[str], first: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The number of each line that is no comment, and its cells with their padding."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    width = len(header.others) + 1
-    next_line = first
+    line = first
     try:
         for row in reader:
-            line, next_line = next_line, first + reader.line_num
-            if row and row[0].startswith("# "):
-                continue
-            cells = list(map(str.strip, row))
-            if header.written_by_us:  # An apostrophe protects the padding of a name.
-                cells = [cell if cell[:1] == "'" else bare for cell, bare in zip(row, cells, strict=True)]
-            if len(cells) > width and any(cells[width:]):
-                raise UserError(
-                    f"{source} line {line}: {len(cells)} cells under {width} headings. "
-                    f"Give every column a heading. If a cell holds {delimiter!r}, put it in quotes."
-                )
-            if not any(cells):
-                continue
-            if len(cells) != width:
-                cells = cells[:width] + [""] * (width - len(cells))
-            name = cells.pop(header.path_place)
-            if name != header.path:  # Lists joined with cat repeat their header.
-                yield line, name, cells
+            if row and not row[0].startswith("# "):
+                yield line, row
+            line = first + reader.line_num
     except csv.Error as error:
         raise UserError(
-            f"{source} line {next_line}: {error}. "
+            f"{source} line {line}: {error}. "
             f"Put a name that holds {delimiter!r} or a quote in double quotes, and close them."
         ) from None
 
 
-def _drop_margins(table: Table, roots: Sequence[Path]) -> None:
+def entries(source: Path, lines: Iterable[str], first: int, header: Header, delimiter: str) -> Iterator[Entry]:
+    width = len(header.others) + 1
+    for line, row in split_lines(source, lines, first, delimiter):
+        cells = list(map(str.strip, row))
+        if header.written_by_us:  # An apostrophe protects the padding of a name.
+            cells = [cell if cell[:1] == "'" else bare for cell, bare in zip(row, cells, strict=True)]
+        if len(cells) != width:
+            if any(cells[width:]):
+                raise UserError(
+                    f"{source} line {line}: {len(cells)} cells under {width} headings. "
+                    f"Give every column a heading. If a cell holds {delimiter!r}, put it in quotes."
+                )
+            cells = cells[:width] + [""] * (width - len(cells))
+        if any(cells) and (name := cells.pop(header.path_place)) != header.path:  # cat repeats the header.
+            yield line, name, cells
+
+
+def without_margins(table: Table, roots: Sequence[Path]) -> Table:
     """Drops a row of units below the header, or of totals at the end, from a table of video files."""
     sniffed = table.names[:SNIFFED_LINES]
     if 2 * sum(bool(_FILE_NAME.fullmatch(name)) for name in sniffed) <= len(sniffed):
-        return
-    rows = range(len(table.names))
-    kept = np.ones(len(rows), bool)
-    for row in sorted({*rows[:1], *rows[-3:]}):
+        return table
+    kept = np.ones(len(table.names), bool)
+    for row in sorted({0, *range(len(kept))[-3:]}):
         name = table.names[row]
         if name and "/" not in name and not _FILE_NAME.fullmatch(name) and not exists_under(name, roots):
             kept[row] = False
-            table.notes.append(f'{table.where(row)}: skipped "{name[:60]}": no such video.')
-    table.keep(kept)
+            table = table.noting(f'{table.where(row)}: skipped "{name[:60]}": no such video.')
+    return table.select(kept)

@@ -54,6 +54,10 @@ class Header:
     range_columns: tuple[str, ...] = ()  # Those that --start_column and --end_column name.
 
 
+TAIL = "tail"  # A list without a header has this one column: what follows the name on each line.
+NO_HEADER = Header("", 0, (TAIL,), {TAIL: TAIL})
+
+
 def plain(heading: str) -> str:
     return re.sub(r"[\W_]", "", as_typed(heading).lower())
 
@@ -123,11 +127,10 @@ def _range_words(heading: str) -> re.Match[str]:
 def read_header(source: Path, words: Sequence[str], reading: Reading) -> Header:
     headings = _distinct(words)
     path = path_heading(headings, reading)
-    if path is None:
-        if reading.path_column:
-            raise _no_such_column(source, "--path_column", reading.path_column, headings)
+    if path is None and not reading.path_column:
         shown = ", ".join(headings)[:200]
         raise UserError(f'{source} has no column "path". Name the videos\' column with --path_column: {shown}.')
+    path = path or named_column(source, "--path_column", reading.path_column or "", headings)
     others = tuple(heading for heading in headings if heading != path)
     written_by_us, with_roles, nameable = _written_by_us(headings), others, others
     if written_by_us:  # The other columns get their headings back, unless the list uses those itself.
@@ -166,38 +169,32 @@ def _roles(headings: Sequence[str]) -> dict[str, str]:
 
 
 def _label_columns(source: Path, headings: Sequence[str], wanted: str | None, optional: bool) -> tuple[str, ...]:
+    """They are `optional` in a list that dsvideo wrote, which has moved a single column to "label"."""
     if not wanted:
         return ()
     names = [wanted] if find_heading(wanted, headings) else [name.strip() for name in wanted.split(",")]
-    columns = []
-    for name in names:
-        heading = find_heading(name, headings)
-        if heading is None and optional:  # A list that dsvideo wrote has moved that column to "label".
-            return ()
-        if heading is None:
-            raise _no_such_column(source, "--label_column", name, headings)
-        columns.append(heading)
-    return tuple(dict.fromkeys(columns))
+    if optional and not all(find_heading(name, headings) for name in names):
+        return ()
+    return tuple(dict.fromkeys(named_column(source, "--label_column", name, headings) for name in names))
 
 
 def _range_columns(source: Path, headings: Sequence[str], reading: Reading, optional: bool) -> dict[str, str]:
     """The columns that the flags name, by their roles."""
     roles = {}
     for edge, name in (("start", reading.start_column), ("end", reading.end_column)):
-        heading = name and find_heading(name, headings)
-        if heading:
+        if name and (find_heading(name, headings) or not optional):
+            heading = named_column(source, f"--{edge}_column", name, headings)
             words = _range_words(heading)
-            role = range_role(words[0]) or ""
-            unit = role[role.find("_") :] if "_" in role else ""
-            roles[("duration" if edge == "end" and words["duration"] else edge) + unit] = heading
-        elif name and not optional:
-            raise _no_such_column(source, f"--{edge}_column", name, headings)
+            _, underscore, unit = (range_role(words[0]) or "").partition("_")
+            roles[("duration" if edge == "end" and words["duration"] else edge) + underscore + unit] = heading
     return roles
 
 
-def _no_such_column(source: Path, flag: str, name: str, headings: Sequence[str]) -> UserError:
+def named_column(source: Path, flag: str, name: str, headings: Sequence[str]) -> str:
+    if heading := find_heading(name, headings):
+        return heading
     hint = did_you_mean(name, headings)
-    return UserError(f'{flag}: {source} has no column "{name}".{hint} It has: {", ".join(headings)[:300]}.')
+    raise UserError(f'{flag}: {source} has no column "{name}".{hint} It has: {", ".join(headings)[:300]}.')
 
 
 def _first_of(role: str, headings: Sequence[str]) -> str | None:

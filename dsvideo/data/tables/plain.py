@@ -8,20 +8,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from dsvideo.data.tables.headings import Header
-from dsvideo.data.tables.numbers import is_whole
+from dsvideo.data.tables.cells import is_whole
+from dsvideo.data.tables.headings import NO_HEADER, TAIL, Header
 from dsvideo.data.tables.table import (
     DELIMITERS,
     PADDING,
     SNIFFED_LINES,
     VIDEO_NAME,
-    Row,
+    Entry,
     Table,
     collect,
     exists_under,
-    set_header,
 )
-from dsvideo.data.texts import to_columns
 from dsvideo.errors import UserError
 
 _QUOTED = re.compile(rf"""(["'])((?:(?!\1).|\1\1)*+)\1(?![^{PADDING}])|“(.*?)”""")
@@ -29,7 +27,7 @@ _QUOTED_AFTER_SPACE = re.compile(f'( [^"{DELIMITERS}]*)? "')  # R's write.table 
 _WORD = re.compile(f"[^\"'{PADDING}]+")
 
 
-def read_plain(source: Path, lines: Iterable[str], first: int, roots: Sequence[Path], header: Header | None) -> Table:
+def read_plain(source: Path, lines: Iterable[str], first: int, roots: Sequence[Path], unit: str) -> Table:
     """`roots` tell a title or a footer from the name of a folder of frames."""
     lines = iter(lines)
     head = list(islice(lines, SNIFFED_LINES))
@@ -38,7 +36,7 @@ def read_plain(source: Path, lines: Iterable[str], first: int, roots: Sequence[P
     usual = max((_likeness(*_cut(line.strip(PADDING), delimiter)) for line in below_title), default=0)
     strays: list[tuple[int, str]] = []
 
-    def rows() -> Iterator[Row]:
+    def entries() -> Iterator[Entry]:
         for number, padded in enumerate(chain(head, lines), first):
             line = padded.strip(PADDING)
             if not line or line.startswith("# "):
@@ -52,14 +50,12 @@ def read_plain(source: Path, lines: Iterable[str], first: int, roots: Sequence[P
             else:
                 strays.append((number, line[:60]))
 
-    table = collect(source, rows(), None)
-    if header:
-        set_header(table, header, to_columns(_cells_under(header, table), len(header.others)))
-    if strays:
-        number, line = strays[0]
-        more = f" and {len(strays) - 1:,} more" if len(strays) > 1 else ""
-        table.notes.append(f'{source}: skipped line {number} ("{line}"){more}: no such video.')
-    return table
+    table = collect(source, entries(), NO_HEADER, unit)
+    if not strays:
+        return table
+    number, line = strays[0]
+    more = f" and {len(strays) - 1:,} more" if len(strays) > 1 else ""
+    return table.noting(f'{source}: skipped line {number} ("{line}"){more}: no such video.')
 
 
 @functools.lru_cache(maxsize=4096)
@@ -79,12 +75,12 @@ def split_at_delimiter(tail: str) -> tuple[str, ...]:
     return tuple(cell.strip() for cell in cells if cell.strip())
 
 
-def _cells_under(header: Header, table: Table) -> Iterator[Sequence[str]]:
+def under_header(header: Header, table: Table) -> Iterator[Entry]:
     """Divides each tail among the headings. A label may have spaces if it is the first or the last cell."""
-    assert table.tails is not None
+    assert table.lines is not None
     width = len(header.others)
     label_is_last = width > 0 and header.others[-1] in (header.roles.get("label"), header.roles.get("class"))
-    for row, tail in enumerate(table.tails):
+    for row, tail in enumerate(table.columns[TAIL]):
         cells = list(split_at_delimiter(tail))
         if width > 1 and _QUOTED_AFTER_SPACE.match(tail):
             cells = next(csv.reader([tail[: csv.field_size_limit()]], delimiter=" ", skipinitialspace=True))
@@ -94,15 +90,12 @@ def _cells_under(header: Header, table: Table) -> Iterator[Sequence[str]]:
             cells[width - 1 :] = [" ".join(cells[width - 1 :])]
         if len(cells) > width:
             raise UserError(f"{table.where(row)} has more cells than the header. Name every column.")
-        yield [cell.strip('"') for cell in cells] + [""] * (width - len(cells))
+        yield table.lines[row], table.names[row], [cell.strip('"') for cell in cells] + [""] * (width - len(cells))
 
 
 def _usual_delimiter(head: Sequence[str]) -> str | None:
     lines = [line.strip(PADDING) for line in head if line.strip(PADDING)]
-    for delimiter in DELIMITERS:
-        if 2 * sum(delimiter in line for line in lines) > len(lines):
-            return delimiter
-    return None
+    return next((mark for mark in DELIMITERS if 2 * sum(mark in line for line in lines) > len(lines)), None)
 
 
 def _cut(line: str, delimiter: str | None) -> tuple[str, str]:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from itertools import chain
 from pathlib import Path
@@ -11,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from dsvideo.data.tables.headings import Header, read_header
-from dsvideo.data.tables.table import Row, Table, collect
+from dsvideo.data.tables.headings import read_header
+from dsvideo.data.tables.table import Entry, Table, collect
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import Reading
 
@@ -21,27 +20,17 @@ _UNSTORABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _MISSING_TYPES = ("NoneType", "NAType", "NaTType")  # The last two are pandas', which is never imported.
 
 
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """A sequence of dictionaries, or a DataFrame."""
-
-    content: Any
-
-
 def is_data_frame(value: object) -> bool:
     return hasattr(value, "columns") and hasattr(value, "itertuples")
 
 
-def read_rows(rows: Rows, reading: Reading) -> Table:
-    """Messages count the rows from 0, as Python does. Relative paths start from the working folder."""
-    if not is_data_frame(rows.content):
-        return _read_entries(Path("the list of rows"), rows.content, reading, first=0)
-    frame = rows.content
-    if any(frame.index.names):  # A named index is a column that was set aside.
-        frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))
-    source = Path("the DataFrame")
-    header = read_header(source, [str(heading) for heading in frame.columns], reading)
-    return _collect(source, frame.itertuples(index=False, name=None), header, first=0)
+def read_rows(rows: Any, reading: Reading) -> Table:
+    """Dictionaries or a DataFrame. Messages count the rows from 0, as Python does."""
+    if not is_data_frame(rows):
+        return _read_objects(Path("the list of rows"), rows, reading, first=0)
+    if any(rows.index.names):  # A named index is a column that was set aside.
+        rows = rows.reset_index(drop=set(rows.index.names) <= set(rows.columns))
+    return _collect(Path("the DataFrame"), rows.columns, rows.itertuples(index=False, name=None), reading, first=0)
 
 
 def read_json(source: Path, text: str, reading: Reading) -> Table:
@@ -54,20 +43,22 @@ def read_json(source: Path, text: str, reading: Reading) -> Table:
         raise UserError(f"{source} is not valid JSON: {error}.") from None
     if not isinstance(entries, list):
         raise UserError(f"{source} is not a list of videos. Give a file such as train.json, not the labels.")
-    return _read_entries(source, entries, reading, first=1)
+    return _read_objects(source, entries, reading, first=1)
 
 
-def _read_entries(source: Path, entries: Sequence[Any], reading: Reading, first: int) -> Table:
+def _read_objects(source: Path, entries: Sequence[Any], reading: Reading, first: int) -> Table:
     objects = [entry if isinstance(entry, Mapping) else {"path": entry} for entry in entries]
     keys = list(dict.fromkeys(chain.from_iterable(objects))) or ["path"]
+    return _collect(source, keys, ([entry.get(key) for key in keys] for entry in objects), reading, first)
+
+
+def _collect(
+    source: Path, keys: Iterable[Any], records: Iterable[Sequence[Any]], reading: Reading, first: int
+) -> Table:
     header = read_header(source, [str(key) for key in keys], reading)
-    return _collect(source, ([entry.get(key) for key in keys] for entry in objects), header, first)
-
-
-def _collect(source: Path, records: Iterable[Sequence[Any]], header: Header, first: int) -> Table:
     template = header.others.index("template") if header.roles.get("label") == "template" else None
 
-    def rows() -> Iterator[Row]:
+    def entries() -> Iterator[Entry]:
         for number, values in enumerate(records, first):
             cells = [_as_text(value) for value in values]
             name = cells.pop(header.path_place)
@@ -77,9 +68,7 @@ def _collect(source: Path, records: Iterable[Sequence[Any]], header: Header, fir
                 cells[template] = re.sub(r"[][]", "", cells[template])
             yield number, name, [_UNSTORABLE.sub("\ufffd", cell) for cell in cells]
 
-    table = collect(source, rows(), header)
-    table.unit = "entry"
-    return table
+    return collect(source, entries(), header, "entry")
 
 
 def _as_text(value: Any) -> str:

@@ -5,16 +5,16 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from datetime import date, datetime, time, timedelta
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dsvideo.data.tables.delimited import find_header
-from dsvideo.data.tables.table import SNIFFED_LINES, UNCOMPUTED, VIDEO_NAME
+from dsvideo.data.tables.cells import UNCOMPUTED
+from dsvideo.data.tables.table import SNIFFED_LINES
 from dsvideo.errors import UserError
-from dsvideo.settings.reading import Reading
 from dsvideo.system.text import MAX_BYTES
 
 _MOST_ROWS = 2**20  # Excel's own limit
@@ -36,44 +36,31 @@ class _Clock(NamedTuple):
         return f"{hours}:{minutes:02}" + ("" if self.may_be_typed and not in_hours else f":{seconds:09.6f}")
 
 
-def sheet_as_lines(source: Path, reading: Reading) -> tuple[Iterator[str], list[str]]:
-    """A line with tabs for each row of the first visible sheet that lists videos, and a note about the other sheets."""
+def sheet_as_lines(source: Path, is_wanted: Callable[[list[str]], bool]) -> tuple[list[str], list[str]]:
+    """A line with tabs for each row of the first visible sheet whose head is wanted, and a note about the others."""
+    from openpyxl import load_workbook
+
     try:
         with zipfile.ZipFile(source) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise UserError(f"{source} unpacks to more than the limit of 1 GiB. Save the list as CSV.")
             settings = b"".join(archive.read(name) for name in archive.namelist() if name.endswith("/workbook.xml"))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # openpyxl warns about styles and extensions, which do not matter here.
-            return _read_workbook(source, reading, never_computed=b'fullCalcOnLoad="1"' in settings)
+        never_computed = b'fullCalcOnLoad="1"' in settings
+        # openpyxl warns about styles and extensions, which do not matter here.
+        with warnings.catch_warnings(action="ignore"), closing(load_workbook(source, read_only=True)) as workbook:
+            sheets = sorted(workbook.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
+            heads = {sheet.title: list(_lines(sheet, never_computed, SNIFFED_LINES)) for sheet in sheets}
+            filled = [title for title, head in heads.items() if "".join(head).strip()]
+            chosen = ([title for title in filled if is_wanted(heads[title])] or filled or list(heads))[0]
+            lines = list(_lines(workbook[chosen], never_computed))
     except UserError:
         raise
     except OSError as error:
         raise UserError(f"Cannot read {source}: {error.strerror or error}.") from None
     except Exception as error:  # A damaged workbook fails in the ZIP reader, the XML parser or openpyxl.
         raise UserError(f"{source} is damaged, locked or not a workbook ({error}). Save it again, or as CSV.") from None
-
-
-def _read_workbook(source: Path, reading: Reading, never_computed: bool) -> tuple[Iterator[str], list[str]]:
-    from openpyxl import load_workbook
-
-    workbook = load_workbook(source, read_only=True, data_only=True)
-    try:
-        sheets = sorted(workbook.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
-        heads = {sheet.title: list(_lines(sheet, never_computed, SNIFFED_LINES)) for sheet in sheets}
-        filled = [title for title, head in heads.items() if "".join(head).strip()]
-        with_videos = [title for title in filled if _lists_videos(heads[title], reading)]
-        chosen = (with_videos or filled or list(heads))[0]
-        lines = list(_lines(workbook[chosen], never_computed))
-    finally:
-        workbook.close()
     others = ", ".join(f'"{title}"' for title in filled if title != chosen)
-    notes = [f'{source}: only the sheet "{chosen}" is read, not {others}.'] if others else []
-    return iter(lines), notes
-
-
-def _lists_videos(head: list[str], reading: Reading) -> bool:
-    return find_header(head, reading) is not None or any(VIDEO_NAME.match(line) for line in head)
+    return lines, [f'{source}: only the sheet "{chosen}" is read, not {others}.'] if others else []
 
 
 def _lines(sheet: Any, never_computed: bool, most: int = _MOST_ROWS) -> Iterator[str]:
@@ -86,9 +73,8 @@ def _lines(sheet: Any, never_computed: bool, most: int = _MOST_ROWS) -> Iterator
         row = rows.get(number, {})  # The header may be any of the first rows, and needs a cell for every column.
         cells = (row.get(column + 1, "") for column in range(width if number <= SNIFFED_LINES else max(row, default=0)))
         line = io.StringIO()
-        csv.writer(line, delimiter="\t").writerow(
-            cell if isinstance(cell, str) else cell.text(in_hours) for cell in cells
-        )
+        texts = (cell if isinstance(cell, str) else cell.text(in_hours) for cell in cells)
+        csv.writer(line, delimiter="	").writerow(texts)
         yield line.getvalue()
 
 
@@ -106,11 +92,9 @@ def _cells(sheet: Any, never_computed: bool, most: int) -> dict[int, dict[int, s
             # A library that writes a formula stores no value, or 0. A formula that gives "" is of the type "str".
             is_blank = cell["value"] is None and element.get("t") != "str"
             is_zero = never_computed and element.findtext("{*}v") == "0"
-            return (
-                cell | {"value": UNCOMPUTED}
-                if (is_blank or is_zero) and element.find(FORMULA_TAG) is not None
-                else cell
-            )
+            if (is_blank or is_zero) and element.find(FORMULA_TAG) is not None:
+                cell["value"] = UNCOMPUTED
+            return cell
 
     book, rows = sheet.parent, {}
     with sheet._get_source() as xml:

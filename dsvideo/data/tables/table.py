@@ -4,15 +4,16 @@ import os
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from dsvideo.data.lists.folders import VIDEO_SUFFIXES
-from dsvideo.data.tables.headings import Header
+from dsvideo.data.tables.headings import NO_HEADER, Header
 from dsvideo.data.texts import Texts, to_columns
-from dsvideo.settings.reading import Unit
+from dsvideo.data.video import VIDEO_SUFFIXES
+from dsvideo.errors import UserError
 
 DELIMITERS = "\t;,|"
 PADDING = " \r\n\xa0" + DELIMITERS
@@ -22,96 +23,87 @@ _EXTENSIONS = "|".join(sorted(suffix[1:] for suffix in VIDEO_SUFFIXES))
 # Matches from the start of a line to the end of a video's file name, which may hold spaces and delimiters.
 VIDEO_NAME = re.compile(rf"(.*\.(?i:{_EXTENSIONS}))/?(?![^{PADDING}])")
 
-# What a spreadsheet or pandas leaves where a value could not be had.
-_NO_VALUE = re.compile(r"#(N/[ABD]|NV|[¡¿]?[A-Z][A-Z/0]+[!?])|nan|NaN|<NA>")
-UNCOMPUTED = "#FORMULA!"  # This stands for a workbook's formula that has no stored value.
-
-Row = tuple[int, str, Sequence[str]]  # The line's number, the video's name, and the other cells.
+Entry = tuple[int, str, Sequence[str]]  # The line's number, the video's name, and the other cells.
 
 
-@dataclass
+@dataclass(frozen=True)
 class Table:
-    """Each step of reading takes out the columns that it uses, so those that remain are known to be unused."""
-
     source: Path
     names: list[str]
-    lines: np.ndarray
-    header: Header | None = None
+    lines: np.ndarray | None = None  # Where the file has each row. A folder has none.
     columns: dict[str, Texts] = field(default_factory=dict)  # By heading.
-    roles: dict[str, str] = field(default_factory=dict)  # The heading of the label, the split, and so on.
-    tails: Texts | None = None  # Without a header: what follows the name on each line.
-    units: dict[str, Unit] = field(default_factory=dict)  # Of the plain numbers under each heading of times.
-    notes: list[str] = field(default_factory=list)
+    header: Header = NO_HEADER
     unit: str = "line"
+    notes: tuple[str, ...] = ()
 
-    @property
-    def written_by_us(self) -> bool:
-        return self.header is not None and self.header.written_by_us
-
-    @property
-    def label_columns(self) -> tuple[str, ...]:
-        """The columns that --label_column names, if it names several."""
-        return self.header.label_columns if self.header else ()
+    def line(self, row: int) -> str:
+        return "" if self.lines is None else f" {self.unit} {self.lines[row]}"
 
     def where(self, row: int) -> str:
-        return f"{self.source} {self.unit} {self.lines[row]}"
+        return f"{self.source}{self.line(row)}"
 
-    def column(self, role: str) -> Texts | None:
-        return self.columns[self.roles[role]] if role in self.roles else None
+    def refuse(self, faulty: np.ndarray, fault: str) -> None:
+        """Names the first faulty row, if there is one."""
+        if faulty.any():
+            raise UserError(self.where(int(faulty.argmax())) + fault)
 
-    def take(self, role: str) -> Texts | None:
-        return self.columns.pop(self.roles.pop(role)) if role in self.roles else None
+    def noting(self, *notes: str) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
 
-    def add(self, role: str, column: Texts) -> None:
-        self.columns[role] = column
-        self.roles[role] = role
+    def select(self, rows: np.ndarray) -> Self:
+        """The rows with those numbers, in that order. A mask of booleans also works."""
+        if rows.dtype == bool:
+            return self if rows.all() else self.select(np.flatnonzero(rows))
+        return replace(
+            self,
+            names=[self.names[row] for row in rows.data],
+            lines=None if self.lines is None else self.lines[rows],
+            columns={heading: column.select(rows) for heading, column in self.columns.items()},
+        )
 
-    def keep(self, mask: np.ndarray) -> None:
-        if mask.all():
-            return
-        self.names = [name for name, kept in zip(self.names, mask.data, strict=True) if kept]
-        self.lines = self.lines[mask]
-        self.columns = {heading: column.select(mask) for heading, column in self.columns.items()}
-        self.tails = None if self.tails is None else self.tails.select(mask)
+    def checking_marks(self, heading: str, decimals_expected: bool = True) -> Self:
+        """A lone point or comma is read as a decimal mark. This speaks up where it may divide thousands: 1,234."""
+        table, block = self, b"\0" + self.columns[heading].block
+        for mark, other in ((b",", b"."), (b".", b",")):
+            doubtful = mark in block and re.search(rb"\0([-+]?[1-9]\d{0,2}[%b]\d{3})\0" % mark, block)
+            if not doubtful:
+                continue
+            cell = doubtful[1].decode()
+            other_is_decimal = re.search(rb"\d[%b]\d+\0" % other, block)
+            if other_is_decimal or (mark == b"," and not decimals_expected):
+                raise UserError(
+                    f'{self.source}: "{cell}" under {heading} may be a fraction or thousands. '
+                    "Save the column with one decimal mark and no thousands separator."
+                )
+            if mark == b"," and not re.search(rb"\0[-+]?(0,|\d{4,},|\d+,(\d{1,2}|\d{4,})\0)", block):
+                table = self.noting(f'{self.source}: "{cell}" under {heading} is read as {cell.replace(",", ".")}.')
+        return table
 
 
-def collect(source: Path, rows: Iterable[Row], header: Header | None) -> Table:
-    """A row has a cell for each heading but the path's. Without a header it has one, the rest of its line."""
+def collect(source: Path, entries: Iterable[Entry], header: Header, unit: str = "line") -> Table:
+    """An entry has a cell for each heading but the path's."""
     names: list[str] = []
     lines = array("i")
 
     def cells() -> Iterator[Sequence[str]]:
-        for line, name, others in rows:
+        for line, name, others in entries:
             lines.append(line)
             names.append(name)
             yield others
 
-    columns = to_columns(cells(), len(header.others) if header else 1)
-    table = Table(source, names, np.asarray(lines))
-    if header is None:
-        table.tails = columns[0]
-    else:
-        set_header(table, header, columns)
-    return table
+    columns = dict(zip(header.others, to_columns(cells(), len(header.others)), strict=True))
+    return Table(source, names, np.asarray(lines), columns, header, unit)
 
 
-def set_header(table: Table, header: Header, columns: Sequence[Texts]) -> None:
-    table.header = header
-    table.columns = dict(zip(header.others, columns, strict=True))
-    table.roles = dict(header.roles)
-    table.tails = None
-
-
-def no_value(cell: str) -> str | None:
-    """What is wrong with a cell that stands where a value should be, if anything is."""
-    if cell == UNCOMPUTED:
-        return "is a formula whose value was never stored. Open the workbook in a spreadsheet program, and save it."
-    return f'is "{cell}", which is no value. Correct it, or remove the row.' if _NO_VALUE.fullmatch(cell) else None
+def search_roots(source: Path, data_root: str | None) -> list[Path]:
+    """The folders that a list's relative paths may start from, the likeliest first."""
+    if not data_root:
+        return [source.parent.resolve(), Path.cwd()]
+    root = Path(data_root).expanduser()
+    if not root.is_dir():
+        raise UserError(f"--data_root {data_root} is not a folder. Set it to the folder of the videos.")
+    return [root.resolve(), source.parent.resolve()]
 
 
 def exists_under(name: str, roots: Sequence[Path]) -> bool:
     return any(os.path.lexists(root / name) for root in roots)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

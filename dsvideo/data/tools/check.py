@@ -1,7 +1,7 @@
 """Decides what is wrong with a data set, what to advise, and which videos a clean list keeps."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager
 from itertools import compress
 from pathlib import Path
@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsvideo.data.decode.read import MISSING
+from dsvideo.data.footage import Footage
 from dsvideo.data.lists.write import write_rows
 from dsvideo.data.splits.read import Splits
+from dsvideo.data.texts import some
 from dsvideo.data.tools.survey import Survey, survey
+from dsvideo.data.video import NO_LABEL
 from dsvideo.system import manifest
 from dsvideo.system.outputs import Outputs, claiming
 
-NAMED_IN_A_NOTE = 3
 RATE_TOLERANCE = 1.1  # Rates within this ratio, such as 24 and 25, count as one.
 
 
-class Problem(NamedTuple):
+class Finding(NamedTuple):
     kind: str
     split: str
     place: int
@@ -42,7 +44,7 @@ class Check:
             self._claimed["train"] = clean_list
         self.clean_lists = {split: path for split, path in self._claimed.items() if split in self.indexes}
         self._surveys: dict[str, Survey] = {}
-        self._problems: list[Problem] = []
+        self._problems: list[Finding] = []
 
     def claim_clean_lists(self) -> AbstractContextManager[Outputs]:
         """Enter this first, so that nobody learns after hours of reading that the lists cannot be written."""
@@ -87,56 +89,43 @@ class Check:
                 write_rows(file, path.parent, index.select(clean), split=split if len(self.indexes) > 1 else None)
 
 
-def _find_problems(surveys: dict[str, Survey]) -> Iterator[Problem]:
+def _find_problems(surveys: dict[str, Survey]) -> Iterator[Finding]:
     for split, part in surveys.items():
         for place, reason in sorted(part.unreadable.items()):
-            yield Problem("missing" if reason == MISSING else "unreadable", split, place, reason)
+            yield Finding("missing" if reason == MISSING else "unreadable", split, place, reason)
         for place, path in enumerate(part.index.paths()):
             recording = part.recordings.get(path)
             if recording is not None and recording.misread:
-                yield Problem("misread", split, place, recording.misread)
-        for place, first in part.repeats().items():
-            yield _repeat(part, split, place, first)
+                yield Finding("misread", split, place, recording.misread)
+        yield from _repeats(part, split)
     for split, name in (("val", "validation"), ("test", "the test split")):
-        if other := surveys.get(split):
-            for place, place_there in surveys["train"].shared_with(other).items():
-                yield Problem("overlap", "train", place, f"{name} has it as {other.index[place_there].path}")
+        if split in surveys:
+            train, other = surveys["train"].index, surveys[split].index
+            shared = other.select(Footage(train.stretches).overlaps(other.stretches))
+            paths = dict(zip(shared.stretches["key"], shared.paths(), strict=True))
+            for place in np.flatnonzero(Footage(shared.stretches).overlaps(train.stretches)).tolist():
+                yield Finding("overlap", "train", place, f"{name} has it as {paths[train.stretches['key'][place]]}")
 
 
-def _repeat(part: Survey, split: str, place: int, first: int) -> Problem:
-    video, earlier = part.index[place], part.index[first]
-    same_label = part.label(place) == part.label(first)
-    if video.path == earlier.path:
-        kind, reason = "same_path" if same_label else "other_label", "repeats an earlier entry"
-    else:
-        kind, reason = "same_content", f"a copy of {earlier.path}"
-    if not same_label:
-        reason += ", with another label"
-    return Problem(kind, split, place, reason)
+def _repeats(part: Survey, split: str) -> Iterator[Finding]:
+    """The rows that have the path or the content of an earlier one, and the same range."""
+    firsts: dict[Hashable, dict[Hashable, str]] = defaultdict(dict)  # The first path of some footage with each label.
+    for place, video in enumerate(part.index):
+        content = part.recordings[video.path].origin if video.path in part.recordings else video.path
+        earlier = firsts[content, video.start, video.total, video.start_time, video.end_time]
+        # A label of another kind may be in any of the other cells.
+        label = tuple(part.index.other_cells(place)) if video.label == NO_LABEL else video.label
+        if earlier:
+            path = earlier.get(label) or next(iter(earlier.values()))
+            kind, reason = "same_path" if label in earlier else "other_label", "repeats an earlier entry"
+            if path != video.path:
+                kind, reason = "same_content", f"a copy of {path}"
+            yield Finding(kind, split, place, reason if label in earlier else f"{reason}, with another label")
+        earlier.setdefault(label, video.path)
 
 
 def _advice(surveys: list[Survey]) -> Iterator[str]:
     recordings = {path: part.recordings[path] for part in surveys for path in sorted(part.recordings)}
-    yield from _rate_advice(surveys)
-
-    slow = [f'"{path}" ({recording.slow})' for path, recording in recordings.items() if recording.slow]
-    if slow:
-        yield f"Clips are slow to read from {_some(slow)}. dsvideo prepare writes copies in which they are fast."
-
-    others = [f'"{path}/{recording.other_image}"' for path, recording in recordings.items() if recording.other_image]
-    if others:
-        yield f"Some folders hold images that are not taken as their frames. One of each: {_some(others)}."
-
-    overhanging = [path for part in surveys for path in compress(part.index.paths(), part.parts["overhangs"])]
-    if overhanging:
-        names = _some([f'"{path}"' for path in dict.fromkeys(overhanging)])
-        yield f"Ranges that run past the end of their recording stop there: {len(overhanging):,} in {names}."
-
-    if unclocked := [f'"{path}"' for path, recording in recordings.items() if not recording.fps]:
-        yield f"No frame rate is stated in {_some(unclocked)}, so their seconds are a guess. Give --recorded_fps."
-
-
-def _rate_advice(surveys: list[Survey]) -> Iterator[str]:
     rates = sum((part.frame_rates() for part in surveys), Counter[float]())
     if rates and max(rates) > RATE_TOLERANCE * min(rates):
         commonest = max(rates, key=lambda rate: (rates[rate], rate))
@@ -144,9 +133,12 @@ def _rate_advice(surveys: list[Survey]) -> Iterator[str]:
             f"Frame rates range from {min(rates):g} to {max(rates):g}, so clips span different times. "
             f"Train with --fps {max(1, round(commonest))} to give them all the same."
         )
-
-
-def _some(names: Sequence[str]) -> str:
-    shown = ", ".join(names[:NAMED_IN_A_NOTE])
-    more = len(names) - NAMED_IN_A_NOTE
-    return f"{shown} and {more:,} more" if more > 0 else shown
+    if slow := [f'"{path}" ({recording.slow})' for path, recording in recordings.items() if recording.slow]:
+        yield f"Clips are slow to read from {some(slow, '')}. dsvideo prepare writes copies in which they are fast."
+    if others := [f"{path}/{name}" for path, recording in recordings.items() for name in recording.other_images]:
+        yield f"Some folders hold images that are not taken as their frames. One of each: {some(others)}."
+    if overhanging := [path for part in surveys for path in compress(part.index.paths(), part.parts["overhangs"])]:
+        names = some(list(dict.fromkeys(overhanging)))
+        yield f"Ranges that run past the end of their recording stop there: {len(overhanging):,} in {names}."
+    if unclocked := [path for path, recording in recordings.items() if not recording.fps]:
+        yield f"No frame rate is stated in {some(unclocked)}, so their seconds are a guess. Give --recorded_fps."

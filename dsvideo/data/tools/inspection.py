@@ -1,6 +1,5 @@
 """What `check` finds out about one recording and its ranges. This runs in a worker."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from contextlib import closing
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsvideo.data.content import Origin, origin
 from dsvideo.data.decode.decord_track import DecordTrack
 from dsvideo.data.decode.frame_folder import FrameFolder
 from dsvideo.data.decode.read import MISSING, with_reader
@@ -17,10 +17,10 @@ from dsvideo.data.decode.reader import LONG_FRAMES, DecodeError, Reader
 from dsvideo.data.decode.span import OutOfRange, Span
 from dsvideo.data.decode.track import Track
 from dsvideo.data.decode.worker import heartbeat
-from dsvideo.data.video import Video
+from dsvideo.data.video import Video, sample
 from dsvideo.errors import UnreadableVideo
 
-HASHED_FRAMES = 16  # of a folder
+WEIGHED_FRAMES = 16  # of a folder
 COMPARED_FRAMES = 5
 OVERHANG_SECONDS = 1  # Annotation tools round up, so a range may end this much too late without a note.
 
@@ -39,10 +39,10 @@ class Recording(NamedTuple):
     height: int
     fps: float  # its true average, or 0 if that is not known
     size: int  # in bytes
-    content: bytes  # a hash
+    origin: Origin
     misread: str | None  # how seeking in it differs from a plain decode
     slow: str | None  # why its clips cost more than those of a short file
-    other_image: str | None = None  # one of the images in its folder that are not its frames
+    other_images: Sequence[str] = ()  # one of the images in its folder that are not its frames
 
 
 class Inspection(NamedTuple):
@@ -51,7 +51,7 @@ class Inspection(NamedTuple):
 
 
 def inspect(rows: Sequence[Video], decoder: str) -> Inspection:
-    """`rows` share one path, which is opened and hashed once for all of them."""
+    """`rows` share one path, which is opened once for all of them."""
     path = rows[0].path
     if not os.path.lexists(path):
         raise UnreadableVideo(path, MISSING)
@@ -78,13 +78,16 @@ def _inspect(reader: Reader, whole: Span, rows: Sequence[Video]) -> Inspection:
     if not landmarks:
         return Inspection(None, parts)
     fps = reader.frames / (whole.end - whole.start) if whole.clocked else 0
+    path = rows[0].path
     if isinstance(reader, FrameFolder):
-        return Inspection(_describe_folder(reader, fps), parts)
-
+        height, width, _ = next(reader.read([0])).shape
+        sizes = [(reader.path / reader.names[frame]).stat().st_size for frame in sample(reader.frames, WEIGHED_FRAMES)]
+        size = sum(sizes) * reader.frames // len(sizes)
+        slow = "each clip lists the whole folder" if reader.frames > LONG_FRAMES else None
+        return Inspection(Recording(width, height, fps, size, origin(path), None, slow, reader.other_images[:1]), parts)
     ((height, width),) = {image.shape[:2] for image in reader.read(sorted(landmarks))}
-    size, content = _hash([Path(rows[0].path)])
     slow = reader.why_slow() if isinstance(reader, Track) else None
-    recording = Recording(width, height, fps, size, content, _misread(reader), slow)
+    recording = Recording(width, height, fps, Path(path).stat().st_size, origin(path), _misread(reader), slow)
     return Inspection(recording, parts)
 
 
@@ -92,13 +95,6 @@ def _overhangs(video: Video, whole: Span) -> bool:
     if video.end_time is not None:
         return video.end_time > whole.end + OVERHANG_SECONDS
     return video.total is not None and video.start + video.total > len(whole)
-
-
-def _describe_folder(folder: FrameFolder, fps: float) -> Recording:
-    height, width, _ = next(folder.read([0])).shape
-    size, content = _hash([folder.path / name for name in folder.names])
-    slow = "each clip lists the whole folder" if folder.frames > LONG_FRAMES else None
-    return Recording(width, height, fps, size, content, None, slow, next(iter(folder.other_images), None))
 
 
 def _misread(reader: Reader) -> str | None:
@@ -115,16 +111,3 @@ def _misread(reader: Reader) -> str | None:
         except DecodeError:
             same = False
     return None if same else "seeking in it gives other frames than decoding it from the start"
-
-
-def _hash(files: list[Path]) -> tuple[int, bytes]:
-    """The size and a hash of a file. Of many files, those of a few, with the size scaled up to all of them."""
-    hashed = files[:: -(-len(files) // HASHED_FRAMES)]
-    digest, size = hashlib.sha256(b"%d" % len(files)), 0
-    for file in hashed:
-        with file.open("rb") as stream:
-            for block in iter(partial(stream.read, 2**24), b""):
-                digest.update(block)
-                size += len(block)
-                heartbeat()
-    return size * len(files) // len(hashed), digest.digest()[:16]

@@ -4,29 +4,23 @@ import json
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from dsvideo.data.decode.pool import Pool, WorkerLost
 from dsvideo.data.index import VideoIndex
 from dsvideo.data.lists.folders import LIST_SUFFIXES
 from dsvideo.data.lists.listing import SPLITS
+from dsvideo.data.lists.prepared import SETTINGS, Prepared, read_prepared
 from dsvideo.data.lists.read import read_index
 from dsvideo.data.splits.read import split_names
 from dsvideo.data.tools.copies import PARTIAL, Copies, original_of
-from dsvideo.data.tools.jobs import as_finished
 from dsvideo.data.tools.prepared_lists import UNREADABLE, Lists
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo, UserError
 from dsvideo.settings.reading import Reading
 from dsvideo.system.files import locking, write_text, writing
-
-FORMAT_VERSION = 1
-SETTINGS = "prepared.json"
-_LARGEST_SETTINGS = 2**26  # in bytes. A pattern such as *.mp4 makes each video a source.
 
 
 @dataclass
@@ -45,20 +39,17 @@ class Progress:
         return self.encoded + self.kept + len(self.unreadable)
 
 
-def prepare(
-    sources: Sequence[str],
-    reading: Reading,
-    copies: Copies,
-    workers: int = 0,
-    report: Callable[[Progress], None] = lambda progress: None,
-) -> Progress:
+Report = Callable[[Progress], None]
+
+
+def prepare(sources: Sequence[str], reading: Reading, copies: Copies, workers: int, report: Report) -> Progress:
     """Fill `copies.folder`, going on from an earlier run. Its lists leave out the videos that have no copy."""
     folder = copies.folder
     splits = _read_splits(sources, reading)
     for index in splits.values():
         index.require_clock(always=bool(copies.fps))
-    originals = dict.fromkeys(original_of(video) for index in splits.values() for video in index)
     timed = {video.path for index in splits.values() for video in index if video.is_timed}
+    originals = {original_of(video): video.path in timed for index in splits.values() for video in index}
     notes = dict.fromkeys(note for index in splits.values() for note in index.notes)
     progress = Progress(len(originals), notes=list(notes))
     settings = _settings(sources, copies)
@@ -68,14 +59,14 @@ def prepare(
         folder.mkdir(parents=True, exist_ok=True)
     with locking(folder / SETTINGS), writing(folder):
         _refuse_other_content(folder, settings)  # Another command may have finished here in the meantime.
-        write_text(folder / SETTINGS, json.dumps({"format_version": FORMAT_VERSION, **settings}, indent=2))
+        write_text(folder / SETTINGS, json.dumps(settings.model_dump(), indent=2))
         lists = Lists(splits, copies)
         lists.adopt_earlier()
         if lists.present() != splits.keys():  # Without lists, a half-done folder would pass for a smaller data set.
             with lists.claim() as outputs:
                 lists.write(outputs, splits)
         with lists.claim() as outputs:
-            _encode(originals, timed, copies, workers, progress, report)
+            _encode(originals, copies, workers, progress, report)
             places = {split: _usable_places(index, copies, progress) for split, index in splits.items()}
             lists.write(outputs, {split: splits[split].select(rows) for split, rows in places.items() if rows})
             progress.listed = {split: len(rows) for split, rows in places.items()}
@@ -93,20 +84,18 @@ def prepare(
     return progress
 
 
-def _encode(
-    originals: Collection[Video],
-    timed: set[str],
-    copies: Copies,
-    workers: int,
-    progress: Progress,
-    report: Callable[[Progress], None],
-) -> None:
+def _encode(jobs: Mapping[Video, bool], copies: Copies, workers: int, progress: Progress, report: Report) -> None:
+    """`jobs` says of each original whether it has ranges in seconds."""
     (copies.folder / PARTIAL).mkdir(exist_ok=True)
     try:
-        with Pool(min(workers, len(originals))) as pool:
-            jobs = ((pool.submit(copies.update, video, video.path in timed), video) for video in originals)
-            for future, original in as_finished(jobs, workers):
-                _count(progress, future, original, copies)
+        with Pool(min(workers, len(jobs))) as pool:
+            for (original, _), outcome in pool.each(copies.update, jobs.items()):
+                try:
+                    progress.encoded += outcome.result()
+                    progress.kept += not outcome.result()
+                except (UnreadableVideo, WorkerLost) as error:
+                    stays = "; its earlier copy stays in use" if copies.path(original).exists() else ""
+                    progress.unreadable.append(UnreadableVideo(original.path, error.reason + stays))
                 report(progress)
     finally:
         shutil.rmtree(copies.folder / PARTIAL, ignore_errors=True)
@@ -130,56 +119,23 @@ def _named_split(source: str, sources: Sequence[str]) -> str:
     return "train" if follows else SPLITS.get(last, "train")  # On its own, train_val.csv has the videos of both.
 
 
-def _settings(sources: Sequence[str], copies: Copies) -> dict[str, Any]:
+def _settings(sources: Sequence[str], copies: Copies) -> Prepared:
     data = [Path(source).expanduser().resolve() for source in sources]
-    for source in data:
-        if copies.folder.is_relative_to(source):
-            raise UserError(f"{copies.folder} lies inside the data, {source}. Choose an --output_dir outside it.")
-    return {"data": list(map(str, data)), "short_side_size": copies.short_side_size, "fps": copies.fps}
+    for source in filter(copies.folder.is_relative_to, data):
+        raise UserError(f"{copies.folder} lies inside the data, {source}. Choose an --output_dir outside it.")
+    return Prepared(data=list(map(str, data)), short_side_size=copies.short_side_size, fps=copies.fps)
 
 
-def _refuse_other_content(folder: Path, settings: dict[str, Any]) -> None:
+def _refuse_other_content(folder: Path, settings: Prepared) -> None:
     """The folder must be new, or have been begun with the same settings."""
-    if (folder / SETTINGS).exists():
-        earlier = _read_settings(folder / SETTINGS)
-        for key, value in settings.items():
-            if earlier[key] != value:
-                raise UserError(
-                    f"{folder} was prepared with {key} {earlier[key] or 'unset'}, not {value or 'unset'}. "
-                    "Choose another --output_dir."
-                )
+    if earlier := read_prepared(folder):
+        for key in ("data", "short_side_size", "fps"):
+            if (old := getattr(earlier, key) or "unset") != (new := getattr(settings, key) or "unset"):
+                raise UserError(f"{folder} was prepared with {key} {old}, not {new}. Choose another --output_dir.")
     elif folder.exists():
         leftovers = (PARTIAL, f".{SETTINGS}")  # of a run that was stopped as it began
         if any(not entry.name.startswith(leftovers) for entry in folder.iterdir()):
             raise UserError(f"{folder} already holds other files. Choose a new or empty --output_dir.")
-
-
-def _read_settings(path: Path) -> dict[str, Any]:
-    """The settings in today's format. This is the place for migrations."""
-    with path.open("rb") as file:
-        text = file.read(_LARGEST_SETTINGS)
-    try:
-        stored = json.loads(text)
-        if stored["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{path} was written by a newer dsvideo. Upgrade, or choose another --output_dir.")
-        return {"data": stored["data"], "short_side_size": stored["short_side_size"], "fps": stored.get("fps")}
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise UserError(f"{path} is damaged. Choose another --output_dir.") from None
-
-
-def _count(progress: Progress, future: Future[bool], original: Video, copies: Copies) -> None:
-    try:
-        encoded = future.result()
-    except (UnreadableVideo, WorkerLost) as error:
-        reason = error.reason
-        if copies.path(original).exists():
-            reason += "; its earlier copy stays in use"
-        progress.unreadable.append(UnreadableVideo(original.path, reason))
-        return
-    if encoded:
-        progress.encoded += 1
-    else:
-        progress.kept += 1
 
 
 def _usable_places(index: VideoIndex, copies: Copies, progress: Progress) -> list[int]:

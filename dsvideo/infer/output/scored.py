@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dsvideo.data.splits.groups import group_numbers, group_values, recordings
+from dsvideo.data.splits.groups import group_numbers, group_values
 from dsvideo.infer.held_out import TestSet
 from dsvideo.infer.output import tables
 from dsvideo.infer.output.pictures import save_figure
@@ -78,7 +78,7 @@ class Scored:
             parts = folds[self._labelled_places]
             summary["folds"] = [{"fold": int(fold), **self._headline(parts == fold)} for fold in np.unique(parts)]
         if (group_by or folds is not None) and summary["groups"] <= _MOST_GROUPS:
-            titles = list(group_values(self._index, group_by) if group_by else recordings(self._index))
+            titles = list(group_values(self._index, group_by) if group_by else self._index.recordings())
             numbers, firsts = np.unique(groups, return_index=True)
             summary["group_by"] = group_by
             summary["per_group"] = [

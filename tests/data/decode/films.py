@@ -3,9 +3,12 @@
 import os
 import struct
 from fractions import Fraction
+from typing import NamedTuple
 
 import av
 import numpy as np
+
+from dsvideo.data.decode.read import with_reader
 
 WIDTH, HEIGHT = 96, 64
 RED, BLUE = (200, 40, 40), (40, 40, 200)
@@ -145,3 +148,20 @@ def bare_jpegs(path, frames=40, norpix_rate=None):
         header = b"\xed\xfe\0\0".ljust(584, b"\0") + struct.pack("<d", norpix_rate)
         path.write_bytes(header.ljust(1024, b"\0") + path.read_bytes())
     return path
+
+
+class VideoInfo(NamedTuple):
+    frames: int
+    width: int
+    height: int
+    fps: float
+
+
+def probe(video, decoder="auto"):
+    """The length and the shown size of a video whose first, middle and last frames decode."""
+
+    def measure(reader, span):
+        first, *_ = reader.read(sorted(set(span.landmarks())))
+        return VideoInfo(len(span), first.shape[1], first.shape[0], span.rate)
+
+    return with_reader(video, measure, decoder)

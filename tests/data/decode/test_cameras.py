@@ -9,14 +9,14 @@ from PIL import Image
 
 from dsvideo.data.decode import scan, track
 from dsvideo.data.decode.length import extent
-from dsvideo.data.decode.read import probe, read_frames, with_reader
+from dsvideo.data.decode.read import read_frames, with_reader
 from dsvideo.data.decode.track import Track
 from dsvideo.data.lists.read import read_index
 from dsvideo.data.segments import cut_into_segments
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo, UserError
 from dsvideo.settings.reading import Reading
-from tests.data.decode.films import after_its_sound, bare_jpegs, numbers, picture, write
+from tests.data.decode.films import after_its_sound, bare_jpegs, numbers, picture, probe, write
 
 
 def shown(path, start=0.0, end=None, fps=None, **video):

@@ -17,7 +17,7 @@ from PIL import Image
 from dsvideo.data.decode.decord_track import DecordTrack
 from dsvideo.data.decode.demux import LENIENT_METADATA
 from dsvideo.data.decode.frame_names import frame_names
-from dsvideo.data.decode.read import VideoInfo, probe, read_frames, with_reader
+from dsvideo.data.decode.read import read_frames, with_reader
 from dsvideo.data.decode.track import Track
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo, UserError
@@ -26,12 +26,14 @@ from tests.data.decode.films import (
     HEIGHT,
     WIDTH,
     X265,
+    VideoInfo,
     add_video,
     encode,
     headers_sent_once,
     live_stream,
     numbers,
     picture,
+    probe,
     remux,
     stamped_on_arrival,
     write,
@@ -284,7 +286,7 @@ def test_decord_is_optional(tmp_path):
     code = (
         "import sys; sys.modules['decord'] = None\n"
         "from dsvideo.data.decode import pool\nfrom dsvideo.data.sampling import clips\n"
-        "from dsvideo.data.decode.read import Video, probe\n"
+        "from tests.data.decode.films import probe\nfrom dsvideo.data.video import Video\n"
         "print(probe(Video(sys.argv[1])).frames, 'torch' in sys.modules)\n"
         "probe(Video(sys.argv[1]), 'decord')"
     )

@@ -10,10 +10,10 @@ import pytest
 
 from dsvideo.data.decode import decord_track, scan, track
 from dsvideo.data.decode.cache import TABLES
-from dsvideo.data.decode.read import probe, read_frames, with_reader
+from dsvideo.data.decode.read import read_frames, with_reader
 from dsvideo.data.decode.track import Track
 from dsvideo.data.video import Video
-from tests.data.decode.films import NO_B_FRAMES, numbers, write
+from tests.data.decode.films import NO_B_FRAMES, numbers, probe, write
 from tests.data.decode.test_decode import ODD
 
 FILES = [name for name, (_, shown) in ODD.items() if len(shown) > 20 and name != "frames"]

@@ -11,14 +11,13 @@ import psutil
 import pytest
 
 from dsvideo.data.decode.pool import Pool, WorkerLost
-from dsvideo.data.decode.read import probe
 from dsvideo.data.sampling.clips import ClipSpec, finetune_clips, pretrain_clips, view_clips
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo
 from dsvideo.plan.cost.memory import WORKER
 from dsvideo.system.host import available_cores
 from tests.data.decode import jobs
-from tests.data.decode.films import write
+from tests.data.decode.films import probe, write
 from tests.train.runs import wait_for
 
 

@@ -5,11 +5,11 @@ import os
 import pytest
 
 from dsvideo.data.decode.length import duration, extent
-from dsvideo.data.decode.read import probe, read_frames
+from dsvideo.data.decode.read import read_frames
 from dsvideo.data.decode.track import Track
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo
-from tests.data.decode.films import NO_B_FRAMES, numbers, stamped_on_arrival, write
+from tests.data.decode.films import NO_B_FRAMES, numbers, probe, stamped_on_arrival, write
 from tests.data.decode.test_decode import DECODERS, FINE, ODD
 
 # In 25ths of a second: ten frames at the full rate, ten at a fifth of it, a pause, and the full rate again.

@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 
-from dsvideo.data.index import VideoIndex
+from dsvideo.data.lists.join import join_listings
 from dsvideo.data.lists.listing import Listing
 from dsvideo.data.lists.read import read_index
 from dsvideo.data.lists.write import write_rows
@@ -34,7 +34,8 @@ def test_written_lists_read_back_the_same_and_hold_no_formulas(tmp_path):
     touch(root, *names)
     numbers = np.arange(len(names))
     spans = np.stack([numbers % 3, np.where(numbers % 4, numbers % 4, -1)], axis=1)
-    index = VideoIndex([Listing(root, root, names, numbers % 9 - 1, spans=spans)], classes)
+    listing = Listing(root, names, root=root, labels=numbers % 9 - 1, classes=classes, spans=spans)
+    index = join_listings([listing], Reading(), classes, None)
     again = written(root, index)
     assert (list(again), again.classes) == (list(index), classes)
     with (root / "clean.csv").open(newline="", encoding="utf-8-sig", errors="replace") as file:

@@ -1,12 +1,18 @@
-"""Numbers and times as people write them in cells."""
+"""Numbers, times, ticks and lists as people write them in cells."""
 
+import ast
 import math
 import re
+from collections.abc import Iterable
 
-from dsvideo.data.tables.table import Table
-from dsvideo.errors import UserError
 from dsvideo.settings.reading import Unit
 
+UNCOMPUTED = "#FORMULA!"  # This stands for a workbook's formula that has no stored value.
+
+# What a spreadsheet or pandas leaves where a value could not be had.
+_NO_VALUE = re.compile(r"#(N/[ABD]|NV|[¡¿]?[A-Z][A-Z/0]+[!?])|nan|NaN|<NA>")
+_TICKS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
+_LONGEST_LIST = 100_000
 _WHOLE = re.compile(r"[-+]?\d{1,18}(\.0*)?", re.ASCII)
 _DECIMAL = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 # Thousands are only certain where there are two marks, or where the mark cannot be a decimal one.
@@ -52,22 +58,35 @@ def to_seconds(cell: str, unit: Unit = "seconds") -> float | None:
     return to_number(with_unit[1]) if with_unit else None
 
 
-def check_marks(table: Table, heading: str, decimals_expected: bool = True) -> None:
-    """A lone point or comma is read as a decimal mark. This speaks up where it may divide thousands, as in 1,234."""
-    block = b"\0" + table.columns[heading].block
-    for mark, other in ((b",", b"."), (b".", b",")):
-        if mark not in block:
-            continue
-        doubtful = re.search(rb"\0([-+]?[1-9]\d{0,2}[%b]\d{3})\0" % mark, block)
-        if not doubtful:
-            continue
-        cell = doubtful[1].decode()
-        other_is_decimal = re.search(rb"\d[%b]\d+\0" % other, block)
-        if other_is_decimal or (mark == b"," and not decimals_expected):
-            raise UserError(
-                f'{table.source}: "{cell}" under {heading} may be a fraction or thousands. '
-                "Save the column with one decimal mark and no thousands separator."
-            )
-        surely_decimal = re.search(rb"\0[-+]?(0,|\d{4,},|\d+,(\d{1,2}|\d{4,})\0)", block)
-        if mark == b"," and not surely_decimal:
-            table.notes.append(f'{table.source}: "{cell}" under {heading} is read as {cell.replace(",", ".")}.')
+def to_tick(cell: str) -> bool | None:
+    if cell.lower() in _TICKS:
+        return _TICKS[cell.lower()]
+    number = to_number(cell)
+    return number == 1 if number in (0, 1) else None
+
+
+def to_list(cell: str) -> list[str] | None:
+    """The items of a list as JSON or Python writes it. None if the cell is no list of names and numbers."""
+    if not (cell.startswith("[") and cell.endswith("]")) or len(cell) > _LONGEST_LIST:
+        return None
+    numbers = re.split(r"[\s,]+", cell[1:-1].strip())
+    if are_numbers(numbers):  # NumPy prints them without commas.
+        return numbers
+    try:
+        items = ast.literal_eval(re.sub(r"'\s+'", "', '", cell))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return None
+    if isinstance(items, list) and all(isinstance(item, str | int | float) for item in items):
+        return [str(item).strip() for item in items]
+    return None
+
+
+def are_numbers(cells: Iterable[str]) -> bool:
+    return all(to_number(cell) is not None for cell in cells)
+
+
+def no_value(cell: str) -> str | None:
+    """What is wrong with a cell that stands where a value should be, if anything is."""
+    if cell == UNCOMPUTED:
+        return "is a formula whose value was never stored. Open the workbook in a spreadsheet program, and save it."
+    return f'is "{cell}", which is no value. Correct it, or remove the row.' if _NO_VALUE.fullmatch(cell) else None
