@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dsvideo.distributed.launchers import Launcher
 from dsvideo.distributed.world import join
 from dsvideo.errors import UserError
-from dsvideo.infer.output.scored import FILES
+from dsvideo.infer.output.evaluation import FILES
 from dsvideo.infer.output.words import describe
 from dsvideo.infer.pooled import pool_folds
 from dsvideo.report.model_card import model_card
@@ -28,9 +28,11 @@ def train(
     on_update: OnUpdate | None = None,
 ) -> Run:
     """Start or continue a run, on whatever ranks a launcher has started, until it is finished or stopped."""
-    launcher = launcher or Launcher()
+    launcher, kind = launcher or Launcher(), task_type(settings.task)
+    if own_task and not isinstance(own_task, kind):
+        raise UserError(f"A task of your own classifies clips, and {settings.name} is a {settings.task}. Leave it out.")
     with join(settings.options.startup_timeout) as world, ExitStack() as stack:
-        run = Run(settings, world, launcher, own_task or task_type(settings.task)())
+        run = Run(settings, world, launcher, own_task or kind())
         with world.together():
             has_scores = settings.recipe.folds and world.rank == 0
             outputs = stack.enter_context(claiming("finetune", [run.folder / name for name in FILES if has_scores]))

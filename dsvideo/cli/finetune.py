@@ -75,8 +75,8 @@ def read_command(argv: list[str]) -> tuple[dict[str, Any], Settings]:
         raise UserError("--eval needs weights. Give them with --finetune.")
     if flags["eval"] or _asks_for_views(flags):  # What the evaluation would refuse is refused before any work.
         EvaluateOptions.checked(_evaluation(flags, weights="to come"))
-    if settings.recipe.folds and _asks_for_views(flags) and not flags["eval"]:
-        raise UserError("--folds scores with the recipe's own views. Leave out --test_num_segment and --test_num_crop.")
+    if (settings.recipe.folds or settings.task == "timeline") and _asks_for_views(flags) and not flags["eval"]:
+        raise UserError("Folds and timelines have views of their own. Leave out --test_num_segment and _crop.")
     compare_with_original(flags, FINETUNING, settings)
     if flags["update_freq"] and not flags["eval"]:
         note("--update_freq is ignored. Accumulation follows from --global_batch.")

@@ -11,12 +11,10 @@ from dsvideo.plan.explain.forecast import Forecast
 from dsvideo.plan.hardware.machine import Machine, survey
 from dsvideo.settings.fields import Options
 from dsvideo.settings.values import Count, Positive, Section, Width, setting
-from dsvideo.tasks import RECIPES, load_settings, task_type
+from dsvideo.tasks import RECIPES, load_settings, settings_of, task_type
 from dsvideo.train.forecast import make_forecast
 
-# Where two tasks have a setting of the same name, the first task's help is shown.
-_FIELDS = {name: field for recipe in reversed(RECIPES.values()) for name, field in recipe.model_fields.items()}
-_FIELDS |= Options.model_fields
+_FIELDS = settings_of(RECIPES.values()) | Options.model_fields
 Rate = Annotated[Positive, Field(ge=1e-4)]
 
 

@@ -34,7 +34,7 @@ def _describe(summary: dict[str, Any]) -> Iterator[str]:
             lines.append(f"{recording['path']}:")
             lines += ["{start:10.2f} to {end:8.2f} s  {label} ({probability:.0%})".format(**event) for event in events]
         else:
-            lines.append(f"{recording['path']}: on average {recording['answer']}")
+            lines.append(f"{recording['path']}: {'' if 'totals' in summary else 'on average '}{recording['answer']}")
     yield from lines[:SHOWN]
     if len(lines) > SHOWN or len(summary["recordings"]) > SHOWN:
         yield "The files have the rest."

@@ -8,7 +8,7 @@ from dsvideo.cli.flags import Parser
 from dsvideo.distributed.launchers import find_place
 from dsvideo.settings.fields import Options
 from dsvideo.settings.load import Settings
-from dsvideo.tasks import RECIPES, shipped_recipes
+from dsvideo.tasks import recipes_of, settings_of, shipped_recipes
 
 
 def training_parser(task: str, description: str | None, script: original.Script) -> Parser:
@@ -16,7 +16,7 @@ def training_parser(task: str, description: str | None, script: original.Script)
     parser.usage = f"dsvideo {task} [--recipe NAME] [--data_path PATH] [--SETTING X ...]"
     names = ", ".join(shipped_recipes(task))
     parser.add_argument("--recipe", help=f"a YAML file, or one of {names}; k400_base unless set, demo without data")
-    parser.add_settings(RECIPES[task].model_fields, "the recipe: what is learnt", defaults=False)
+    parser.add_settings(settings_of(recipes_of(task)), "the recipe: what is learnt", defaults=False)
     parser.add_settings(Options.model_fields, "options: where and how, with the same result")
     original.add_flags(parser, script)
     return parser

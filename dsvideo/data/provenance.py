@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from dsvideo.data.footage import Footage
 from dsvideo.data.index import VideoIndex
+from dsvideo.data.recordings import leaves_gaps
 from dsvideo.data.splits.groups import group_spelling
 from dsvideo.data.tables.headings import find_heading, plain
 from dsvideo.errors import UserError
@@ -25,6 +26,7 @@ class _Stored(BaseModel):
     unlabelled: str = ""
     groups: list[str] = []
     complete: bool = True
+    gaps: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Provenance:
     unlabelled: Footage = field(default_factory=Footage)
     groups: frozenset[str] = frozenset()  # Hashes of the labelled videos' cells, such as their subjects.
     complete: bool = True  # False if some training with labels left no record.
+    gaps: bool = False  # The last labelled videos were ranges, and the time between them was not shown.
 
     def after(self, index: VideoIndex, with_labels: bool, group_by: str | None = None) -> Self:
         """The record once a model has trained on `index` too."""
@@ -43,7 +46,8 @@ class Provenance:
             cells, _ = column.distinct()
             if len(cells) <= _MOST_GROUPS or heading == find_heading(group_by or "", index.columns):
                 groups.update(_hashes(heading, cells))
-        return replace(self, labelled=self.labelled | Footage(index.stretches), groups=frozenset(groups))
+        gaps = index.label_kind != "events" and leaves_gaps(index)
+        return replace(self, labelled=self.labelled | Footage(index.stretches), groups=frozenset(groups), gaps=gaps)
 
     def trained_on(self, index: VideoIndex) -> np.ndarray:
         """Which labelled videos show a moment that the model has seen with a label."""
@@ -77,6 +81,7 @@ class Provenance:
             unlabelled=self.unlabelled.packed(),
             groups=sorted(self.groups),
             complete=self.complete,
+            gaps=self.gaps,
         ).model_dump_json()
 
     @classmethod
@@ -86,7 +91,7 @@ class Provenance:
             if stored.format_version > FORMAT_VERSION:
                 raise UserError(f"{source} is from a newer dsvideo. Upgrade dsvideo.")
             labelled, unlabelled = Footage.unpacked(stored.labelled), Footage.unpacked(stored.unlabelled)
-            return cls(labelled, unlabelled, frozenset(stored.groups), stored.complete)
+            return cls(labelled, unlabelled, frozenset(stored.groups), stored.complete, stored.gaps)
         except (ValueError, RecursionError):
             raise UserError(f"The record of what {source} was trained on is damaged. Copy the file again.") from None
 

@@ -31,6 +31,12 @@ class TestSet:
     caveats: list[str]  # what must stand beside the scores
     folds: np.ndarray | None = None  # each video's fold, if the answers are pooled
 
+    @property
+    def marks(self) -> dict[str, np.ndarray]:
+        """Further columns of a table of answers."""
+        marks = {"trained_on": self.seen.astype(int) if self.seen.any() else None, "fold": self.folds}
+        return {heading: values for heading, values in marks.items() if values is not None}
+
 
 def find_test_set(options: EvaluateOptions, origins: Origins) -> TestSet:
     if origins.config and _asks_for_a_split(options, origins) and (origins.config.val_share or origins.config.fold):

@@ -10,6 +10,7 @@ from dsvideo.settings.fields import Decoder, Precision, Workers
 from dsvideo.settings.reading import ReadingFlags
 from dsvideo.settings.rows import Sources
 from dsvideo.settings.values import (
+    Amount,
     Count,
     FrameRate,
     OutputPath,
@@ -79,7 +80,13 @@ class SweepOptions(DataOptions):
     decoder: Decoder = setting("auto", "auto, decord or pyav")
 
 
-class PredictOptions(SweepOptions):
+class BoutOptions(SweepOptions):
+    threshold: Annotated[Share, Field(gt=0)] | None = setting(None, "a timeline's least probability of an event")
+    shortest_bout: Amount | None = setting(None, "in seconds: a timeline's shorter bouts and pauses are noise")
+
+
+class PredictOptions(BoutOptions):
+    without_background: bool = setting(False, "name a class everywhere, with a model that has seen only events")
     window_seconds: Seconds | None = setting(None, "with --sampling segments: how long the training videos were")
     output_dir: OutputPath = setting(Path("timeline"), "the folder to write to")
 
@@ -97,7 +104,7 @@ class ExtractOptions(SweepOptions):
         return self
 
 
-class EvaluateOptions(SweepOptions):
+class EvaluateOptions(BoutOptions):
     data_path: Sources = setting((), "videos, folders or lists; those that the run held out unless set")
     val_share: Share | None = setting(
         None, "as in training, for weights without a record; 0 scores training videos too"

@@ -1,5 +1,6 @@
 """The scores of a run with folds: every video, answered by the model that had not seen it."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,21 @@ import numpy as np
 from dsvideo.data.lists.read import read_index
 from dsvideo.errors import UserError
 from dsvideo.infer.held_out import TestSet
-from dsvideo.infer.output.scored import Evaluation, Scored
+from dsvideo.infer.output.compared import write_comparison
+from dsvideo.infer.output.evaluation import Evaluation
+from dsvideo.infer.output.scored import Scored
 from dsvideo.parts import Architecture
+from dsvideo.parts.timeline import TimelineHead
 from dsvideo.runs import answers
 from dsvideo.runs.config import Config, read_config
 from dsvideo.runs.records import Damaged
 from dsvideo.scores import problem_of
+from dsvideo.scores.timeline import Compared
 from dsvideo.settings.reading import Reading
 from dsvideo.system import run_files as names
 from dsvideo.system.outputs import Outputs
+
+_PROBLEM = re.compile(r'"(?P<path>.*)" is unreadable: (?P<reason>.*)', re.DOTALL)
 
 
 def pool_folds(run: Path, config: Config, outputs: Outputs, folder: Path, group_by: str | None = None) -> Evaluation:
@@ -32,29 +39,23 @@ def pool_folds(run: Path, config: Config, outputs: Outputs, folder: Path, group_
     index = read_index([fold / names.HELD_OUT for fold in folds], reading, classes=architecture.classes)
     sizes = [record["videos"] for record in records]
     starts = np.cumsum(sizes) - sizes
-    places = np.concatenate([start + part["rows"].numpy() for start, part in zip(starts, given, strict=True)])
+    columns = {key: np.concatenate([part[key].numpy() for part in given]) for key in given[0]}
+    columns["rows"] += np.repeat(starts, [len(part["rows"]) for part in given])
     caveats = [f"Fold {fold.name}: {caveat}" for fold in folds for caveat in _caveats(fold)]
-    test_set = TestSet(
-        index,
-        group_by or config.group_by,
-        0,
-        np.zeros(len(index), bool),
-        caveats,
-        np.repeat(range(len(folds)), sizes) + 1,
-    )
-    scored = Scored(
-        problem_of(architecture.head), test_set, places, np.concatenate([part["answers"] for part in given])
-    )
-    missing = np.setdiff1d(np.arange(len(index)), places).tolist()
-    reasons = (problem.partition(" is unreadable: ")[2] for record in records for problem in record["problems"])
-    unreadable = dict(zip(missing, reasons, strict=False))
+    numbers = np.repeat(np.arange(len(folds)) + 1, sizes)
+    test_set = TestSet(index, group_by or config.group_by, 0, np.zeros(len(index), bool), caveats, numbers)
+    problems = [_PROBLEM.fullmatch(problem) for record in records for problem in record["problems"]]
     facts: dict[str, Any] = {
-        "problems": [{"path": index[place].path, "reason": reason} for place, reason in unreadable.items()],
-        "problem_type": architecture.settings["problem_type"],
-        **dict(zip(("test_num_segment", "test_num_crop"), architecture.clip.views, strict=True)),
+        "problems": [problem.groupdict() for problem in problems if problem],
         "precision": config.resolved.plan.precision,
         "weights": str(run),
     }
+    if isinstance(architecture.head, TimelineHead):
+        return write_comparison(Compared(**columns), test_set, outputs, folder, facts)
+    facts["test_num_segment"], facts["test_num_crop"] = architecture.clip.views
+    missing = np.setdiff1d(np.arange(len(index)), columns["rows"]).tolist()
+    unreadable = dict(zip(missing, (problem["reason"] for problem in facts["problems"]), strict=False))
+    scored = Scored(problem_of(architecture.head), test_set, columns["rows"], columns["answers"])
     return scored.write(outputs, folder, unreadable, facts)
 
 

@@ -13,6 +13,7 @@ from torch import nn
 
 from dsvideo.data.index import VideoIndex
 from dsvideo.data.lists.read import read_index
+from dsvideo.data.recordings import whole_recordings
 from dsvideo.data.sampling.clips import ClipSpec, Window
 from dsvideo.data.segments import join_overlaps, typical_seconds
 from dsvideo.distributed.world import join
@@ -24,9 +25,11 @@ from dsvideo.infer.output.timeline_files import Files
 from dsvideo.infer.sweep import clips
 from dsvideo.infer.sweep.jobs import Extent, Job, take_views, window_jobs
 from dsvideo.infer.sweep.sweep import Results, Sweep
+from dsvideo.infer.timelines import find_steps, timeline_head
 from dsvideo.infer.trained import open_with_head
 from dsvideo.runs.origins import Origins
 from dsvideo.scores import Problem, problem_of
+from dsvideo.scores.timeline import TIMELINE
 from dsvideo.system.printing import escaping_output, say
 from dsvideo.weights.load import fill
 
@@ -46,15 +49,19 @@ def predict(head: nn.Module | None = None, **flags: Any) -> Prediction:
             weights = origins.weights
             spec = clips.clip_spec(model.architecture, options.short_side_size, options.decoder)
             spec = spec.but(window_seconds=_window_seconds(spec, options, origins))
-            problem = problem_of(model.architecture.head)
-            index = join_overlaps(read_index(options.data_path, options.reading(problem.label_kind)))
+            in_steps = timeline_head(model.architecture, options)
+            index = read_index(options.data_path, options.reading(model.architecture.head.label_kind))
+            if in_steps and index.has_ranges:
+                index.notes.append("A timeline is of whole recordings, so the ranges only name them.")
+            index = whole_recordings(index) if in_steps else join_overlaps(index)
             sweep = stack.enter_context(Sweep(world, options, index, spec))
             runner = sweep.runner(fill(model, matched))
         sweep.check_same_inputs(weights.fingerprint)
 
         extents = sweep.measure()
-        files = Files(options, index, extents)
+        files = Files(options, index, extents, bool(in_steps))
         with world.together():
+            _check_background(options, origins, index, extents)
             _check_windows(spec, options, extents)
             outputs = stack.enter_context(
                 tables.claim("predict", files.paths() if world.rank == 0 else [], index, weights.path)
@@ -62,21 +69,29 @@ def predict(head: nn.Module | None = None, **flags: Any) -> Prediction:
         if world.rank == 0:
             say("\n".join([matched.summary, *index.notes, *_describe(extents, spec, runner.precision)]))
         scratch = files.folder or Path(tempfile.gettempdir())
-        jobs = list(_jobs(extents, spec))
-        results = sweep.run(runner, model, jobs, lambda logits: problem.outputs(logits).mean(axis=1), scratch)
+        classes = model.architecture.classes
+        if in_steps:
+            steps = find_steps(sweep, runner, model, in_steps, extents, scratch)
+            timelines = {index[place].path: Timeline(TIMELINE, classes, *steps[place]) for place in steps}
+        else:
+            problem, jobs = problem_of(model.architecture.head), list(_jobs(extents, spec))
+            results = sweep.run(runner, model, jobs, lambda logits: problem.outputs(logits).mean(axis=1), scratch)
+            timelines = _timelines(index, results, problem, classes)
 
         def finish() -> dict[str, Any]:
-            timelines = _timelines(index, results, problem, model.architecture.classes)
-            events = [{"path": path, **event._asdict()} for path in timelines for event in timelines[path].events()]
-            written = files.write(outputs, timelines, events)
-            stack.close()  # The files take their places here, where all ranks hear of a failure.
-            return {
+            summary: dict[str, Any] = {
                 "recordings": [_overall(path, timeline) for path, timeline in timelines.items()],
-                "events": events,
+                "events": [
+                    {"path": path, **event._asdict()} for path in timelines for event in timelines[path].events()
+                ],
                 "caveats": [*filter(None, [origins.unfinished()])],
                 "problems": sweep.problems,
-                "files": [str(path) for path in written],
             }
+            if in_steps:
+                summary["totals"] = [{"path": path, **row} for path in timelines for row in timelines[path].totals()]
+            summary["files"] = [str(path) for path in files.write(outputs, timelines, summary)]
+            stack.close()  # The files take their places here, where all ranks hear of a failure.
+            return summary
 
         return Prediction(world.from_first(finish))
 
@@ -89,6 +104,20 @@ def _window_seconds(spec: ClipSpec, options: PredictOptions, origins: Origins) -
         return None
     known = options.window_seconds or spec.window_seconds
     return known or (typical_seconds(origins.training_videos) if origins.training_videos else None)
+
+
+def _check_background(
+    options: PredictOptions, origins: Origins, index: VideoIndex, extents: Mapping[int, Extent]
+) -> None:
+    if options.without_background or origins.label_kind not in ("class", "classes"):
+        return
+    whole = (extent for place, extent in extents.items() if not (index[place].is_timed or index[place].is_counted))
+    if any(extent.windows > 1 for extent in whole) and origins.provenance.gaps:
+        raise UserError(
+            f"{options.weights} learnt from labelled ranges and never saw the time between them, so it would find an "
+            "event at every moment. Train on the same list with --recipe timeline. To go on anyway, give "
+            "--without_background."
+        )
 
 
 def _check_windows(spec: ClipSpec, options: PredictOptions, extents: Mapping[int, Extent]) -> None:
@@ -130,16 +159,22 @@ def _timelines(index: VideoIndex, results: Results, problem: Problem, classes: S
         if len(slices) > 1:
             rows = np.r_[tuple(slices)]
             rows = rows[np.argsort(results.windows["start_time"][rows], kind="stable")]
-        windows = results.windows[rows]
-        timelines[path] = Timeline(problem, classes, windows["start_time"], windows["end_time"], results.values[rows])
+        windows, values = results.windows[rows], results.values[rows]
+        times = windows["start_time"], windows["end_time"]
+        timelines[path] = Timeline(problem, classes, *times, values, problem.present(values))
     return timelines
 
 
 def _overall(path: str, timeline: Timeline) -> dict[str, Any]:
     mean = np.asarray(timeline.outputs.mean(axis=0, dtype=np.float64))
+    if isinstance(timeline.problem, Problem):
+        answer = timeline.problem.name_answer(timeline.problem.condense(mean), timeline.classes)
+    else:
+        steps = timeline.present.sum(axis=0)
+        answer = timeline.classes[steps.argmax()] if steps.any() else "nothing happens"
     return {
         "path": path,
         "windows": len(timeline.outputs),
-        "answer": timeline.problem.name_answer(timeline.problem.condense(mean), timeline.classes),
+        "answer": answer,
         "mean": dict(zip(timeline.classes, map(timeline.problem.written, mean), strict=True)),
     }

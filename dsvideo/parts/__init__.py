@@ -15,12 +15,13 @@ from dsvideo.parts.decoder import PixelDecoder
 from dsvideo.parts.encoder import Encoder, Grid
 from dsvideo.parts.heads import Head, LabelHead
 from dsvideo.parts.stages import Feed, Stage
+from dsvideo.parts.timeline import TimelineHead
 from dsvideo.parts.vjepa2 import RotaryEncoder
 
 __all__ = ["Architecture", "Clip", "Encoder", "Feed", "Grid", "Head", "LabelHead", "PixelDecoder", "Stage"]
 
 ENCODERS: dict[str, type[Encoder]] = {part.kind: part for part in (Encoder, RotaryEncoder)}
-HEADS: dict[str, type[Head]] = {part.kind: part for part in (Head, LabelHead, PixelDecoder)}
+HEADS: dict[str, type[Head]] = {part.kind: part for part in (Head, LabelHead, PixelDecoder, TimelineHead)}
 SETTINGS = Clip.setting_names().union(*(part.setting_names() for part in (ENCODERS | HEADS).values()))
 _MOST_TOKENS = 2**20
 

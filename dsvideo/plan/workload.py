@@ -27,6 +27,13 @@ class Workload(ABC, Generic[R]):
     head: ClassVar[type[Head]]  # the kind of head that the task's weights have
     # Flags that a run of this task usually needs beside its data, with a word that stands for each value.
     usual_flags: ClassVar[dict[str, str]] = {}
+    unit: ClassVar[str] = "videos"  # what an epoch draws once each
+    pieces: ClassVar[int] = 1  # how many clips one sample puts through the model
+
+    @classmethod
+    def size(cls, recipe: R, index: Any) -> int:
+        """How many of its units a `VideoIndex` has."""
+        return len(index)
 
     @classmethod
     def of(cls, recipe: R, start: Architecture | None = None, **fitted: Any) -> Self:
@@ -160,11 +167,11 @@ class Workload(ABC, Generic[R]):
         return len(self.blocks) if recompute == "all" else 0
 
     def flops(self, recompute: Recompute = "none") -> int:
-        """Operations of matrix products to train on one clip."""
+        """Operations of matrix products to train on one sample."""
         forward = sum(stage.flops for stage in self.stages)
         backward = sum(stage.backward_passes * stage.flops for stage in self.trained)
         recomputed = sum(block.flops for block in self.blocks[: self.checkpointed(recompute)] if block.trains)
-        return forward + backward + recomputed + (0 if self.kept_views else self.outside_flops)
+        return self.pieces * (forward + backward + recomputed + (0 if self.kept_views else self.outside_flops))
 
     def __str__(self) -> str:
         encoder, clip = self.architecture.encoder, self.architecture.clip

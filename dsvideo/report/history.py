@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from pydantic_core import from_json
 
 from dsvideo.errors import UserError
-from dsvideo.scores import PROBLEMS
+from dsvideo.scores import SCORINGS
 from dsvideo.system.text import MAX_BYTES, decode
 
 Column = NDArray[np.float64]
 
-SCORES = [score for problem in PROBLEMS.values() for score in problem.headline]
+SCORES = [score for problem in SCORINGS.values() for score in problem.headline]
 _COLUMNS = (
     *("step", "epoch", "loss", "lr", "grad_norm", "loss_scale", "skipped"),
     *("clips", "seconds", "clips_per_s", "data_wait", "compute", "communication", "peak_memory_bytes"),

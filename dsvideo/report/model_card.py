@@ -22,7 +22,8 @@ def model_card(folder: Path) -> str:
     licence = f"licence: {_text(resolved.licence or 'not stated')}" if resolved.identity["finetune"] else "no licence"
     classes = ", ".join(map(_text, model.classes[:_NAMED_CLASSES])) + ", ..." * (len(model.classes) > _NAMED_CLASSES)
     encoder = f"a transformer encoder of {model.encoder.depth} blocks of width {model.encoder.width}"
-    videos = f"{resolved.data['videos']:,} videos" if resolved.data else "the videos"
+    unit = "recordings" if model.head.label_kind == "events" else "videos"
+    videos = f"{resolved.data['videos']:,} {unit}" if resolved.data else "the videos"
     updates = int(run.history["step"][-1]) if len(run.history) else resolved.plan.updates
     version = resolved.version or VERSION
     scores = [*run.result.problem.describe(run.result.scores), *run.result.caveats] if run.result else []
@@ -39,7 +40,7 @@ def model_card(folder: Path) -> str:
     methods = (
         f"We trained {encoder} on {videos} with dsvideo {version}, starting from {start}. "
         f"{_trained_part(config)} Each clip had {model.clip} pixels. "
-        f"Training used AdamW for {updates:,} updates of {settings['global_batch']:,} videos, with a peak learning "
+        f"Training used AdamW for {updates:,} updates of {settings['global_batch']:,} samples, with a peak learning "
         f"rate of {settings['lr'] * settings['global_batch'] / 256:.3g}, linear warm-up, cosine decay and a weight "
         f"decay of {settings['weight_decay']:g}, in {resolved.plan.precision}. {facts['Split']}"
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 
 from dsvideo.errors import UserError
-from dsvideo.report import charts, facts, pictures
+from dsvideo.report import charts, facts, pictures, timelines
 from dsvideo.report.runs import ReportedRun, read_runs
 from dsvideo.settings.units import show_bytes
 from dsvideo.system.outputs import claiming
@@ -32,5 +32,5 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-_TEMPLATES.globals.update(charts=charts, facts=facts, pictures=pictures)
+_TEMPLATES.globals.update(charts=charts, facts=facts, pictures=pictures, timelines=timelines)
 _TEMPLATES.filters.update(bytes=show_bytes, percent="{:.0%}".format, shell_word=lambda path: shlex.quote(str(path)))

@@ -11,8 +11,9 @@ from pydantic import AliasChoices, BaseModel, Field, FiniteFloat, NonNegativeInt
 from dsvideo.data.video import Video
 from dsvideo.errors import UserError, first_fault
 from dsvideo.report.history import History
+from dsvideo.report.timelines import ScoredRecording
 from dsvideo.runs.config import Config
-from dsvideo.scores import PROBLEMS, Problem
+from dsvideo.scores import SCORINGS, Scoring
 from dsvideo.system import run_files as names
 from dsvideo.system.text import decode
 
@@ -67,7 +68,7 @@ class _EvaluationFile(BaseModel):
 
     weights: str
     labelled: _Count
-    problem_type: Literal[*PROBLEMS] = next(iter(PROBLEMS))  # type: ignore[valid-type]
+    problem_type: Literal[*SCORINGS] = next(iter(SCORINGS))  # type: ignore[valid-type]
     per_class: list[_ClassScores]
     mistakes: list[Mistake] = []
     folds: list[_PartScores] = []
@@ -75,7 +76,8 @@ class _EvaluationFile(BaseModel):
     group_by: str | None = None
     caveats: list[str] = []
     scores: dict[str, OnErrorOmit[_Number]]  # every number at the top of the file
-    top1_interval: tuple[FiniteFloat, FiniteFloat] | None = None
+    intervals: dict[str, tuple[FiniteFloat, FiniteFloat] | None]
+    per_recording: list[ScoredRecording] = []
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Result:
 
     template: ClassVar[str] = "validation.html"
 
-    problem: Problem
+    problem: Scoring
     scores: dict[str, Any]
     source: str  # Where the scores come from, in words.
     caveats: list[str]
@@ -98,6 +100,7 @@ class Evaluated(Result):
     mistakes: list[Mistake]
     confusion: Path
     parts: dict[str, list[dict[str, Any]]]  # The headline score of each fold and of each group, by their kind.
+    recordings: list[ScoredRecording]  # of a timeline
 
 
 def find_result(folder: Path, history: History, config: Config | None) -> Result | None:
@@ -114,9 +117,9 @@ def find_result(folder: Path, history: History, config: Config | None) -> Result
 
 def from_validation(history: History, config: Config | None) -> Result | None:
     scores = history.last_validation()
-    for problem in PROBLEMS.values():
+    for problem in SCORINGS.values():
         if problem.shown(scores) and not history.by_epoch:
-            videos = f"{scores['videos']:,.0f} held-out videos" if "videos" in scores else "the held-out videos"
+            videos = f"{scores['videos']:,.0f} held-out {problem.unit}" if "videos" in scores else "the held-out videos"
             source = f"{videos}, at the validation after update {scores['step']:,.0f}"
             return Result(problem, scores, source, config.resolved.caveats if config else [])
     return None
@@ -136,16 +139,20 @@ def _read(path: Path, may_be_foreign: bool) -> _EvaluationFile | None:
     if isinstance(version, int) and version > _FORMAT_VERSION:
         raise UserError(f"{path} comes from a newer dsvideo (format_version {version}). Upgrade dsvideo.")
     try:
-        return _EvaluationFile.model_validate(values | {"scores": values})
+        intervals = {key: value for key, value in values.items() if key.endswith("_interval")}
+        return _EvaluationFile.model_validate(values | {"scores": values, "intervals": intervals})
     except ValidationError as error:
         raise UserError(f"{path} is damaged ({first_fault(error)}). Evaluate again, or move it away.") from None
 
 
 def _from_evaluation(path: Path, file: _EvaluationFile, weights: Path) -> Evaluated:
-    scores = _baselines_of_version_0_1(file) | file.scores | {"top1_interval": file.top1_interval}
-    source = f"{file.labelled:,} videos, scored with {file.weights}, from {path}"
+    scores = _baselines_of_version_0_1(file) | file.scores | file.intervals
+    problem = SCORINGS[file.problem_type]
+    source = f"{file.labelled:,} {problem.unit}, scored with {file.weights}, from {path}"
     if file.folds:
-        source = f"{file.labelled:,} videos, each answered by the one of {len(file.folds)} folds that held it out"
+        source = (
+            f"{file.labelled:,} {problem.unit}, each answered by the one of {len(file.folds)} folds that held it out"
+        )
     if weights.exists() and weights.stat().st_mtime > path.stat().st_mtime:
         source += ". The run has saved newer weights since"
     per_class = [row.model_dump(by_alias=True) for row in file.per_class]
@@ -153,7 +160,7 @@ def _from_evaluation(path: Path, file: _EvaluationFile, weights: Path) -> Evalua
     kinds = {"fold": file.folds, file.group_by or "recording": file.per_group}
     parts = {kind: [row.model_dump() for row in rows] for kind, rows in kinds.items() if rows}
     return Evaluated(
-        PROBLEMS[file.problem_type], scores, source, file.caveats, per_class, file.mistakes, confusion, parts
+        problem, scores, source, file.caveats, per_class, file.mistakes, confusion, parts, file.per_recording
     )
 
 

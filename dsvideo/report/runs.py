@@ -9,12 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from dsvideo.errors import UserError
+from dsvideo.report.colours import colour
 from dsvideo.report.history import Column, History, read_history
 from dsvideo.report.results import Result, find_result, from_validation
 from dsvideo.runs.config import Config, read_config
 from dsvideo.system.run_files import LOG, METRICS
-
-_PALETTE = ("#2f7ed8", "#e8710a", "#1a9e77", "#c74fa8", "#8a6fdf", "#b8960c", "#17a5b8", "#a9714b")
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class ReportedRun:
 def read_runs(paths: Sequence[Path]) -> list[ReportedRun]:
     given = {Path(os.path.normpath(path.absolute())): path for path in paths}
     try:
-        return [_read(given[whole], _name(whole, list(given)), _colour(n)) for n, whole in enumerate(given)]
+        return [_read(given[whole], _name(whole, list(given)), colour(n)) for n, whole in enumerate(given)]
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from None
 
@@ -109,11 +108,3 @@ def _name(path: Path, paths: Sequence[Path]) -> str:
     while any(other != path and other.parts[-length:] == path.parts[-length:] for other in paths):
         length += 1
     return str(Path(*path.parts[-length:]))
-
-
-def _colour(number: int) -> str:
-    if number < len(_PALETTE):
-        return _PALETTE[number]
-    hue = number * np.pi * (3 - 5**0.5)  # Steps of the golden angle never repeat.
-    channels = (round(135 + 85 * np.cos(hue + third * 2 * np.pi / 3)) for third in range(3))
-    return "#" + "".join(f"{channel:02x}" for channel in channels)

@@ -10,18 +10,22 @@ are imported where they are used, because they take a second to load.
 
 from dsvideo.parts import Head
 from dsvideo.scores.multi_label import MultiLabel
-from dsvideo.scores.problem import Problem, Score, Scores, rounded
+from dsvideo.scores.problem import Problem, Score, Scores, Scoring, rounded
 from dsvideo.scores.regression import Regression
 from dsvideo.scores.single_label import SingleLabel
+from dsvideo.scores.timeline import TIMELINE
 
-__all__ = ["PROBLEMS", "Problem", "Score", "Scores", "problem_of", "rounded"]
+__all__ = ["PROBLEMS", "SCORINGS", "Problem", "Score", "Scores", "Scoring", "problem_of", "rounded"]
 
 PROBLEMS: dict[str, Problem] = {
     "single_label_classification": SingleLabel(),
     "multi_label_classification": MultiLabel(),
     "regression": Regression(),
 }
+SCORINGS: dict[str, Scoring] = {**PROBLEMS, "timeline": TIMELINE}
 
 
 def problem_of(head: Head) -> Problem:
-    return next(problem for problem in PROBLEMS.values() if problem.label_kind == head.label_kind)
+    """For any head that is not of these problems, labels are read as single classes."""
+    kinds = {problem.label_kind: problem for problem in PROBLEMS.values()}
+    return kinds.get(head.label_kind, kinds["class"])

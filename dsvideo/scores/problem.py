@@ -34,13 +34,49 @@ class Score:
         return value > baseline if self.higher_is_better else value < baseline
 
 
-class Problem(ABC):
-    """`truth` has one entry for each video: a class number, a 0/1 row with a column per class, or a row of numbers."""
+class Scoring:
+    """Which scores a kind of model has, and how they are shown."""
 
     headline: tuple[Score, ...]  # The first is the one that people quote.
     class_columns: Mapping[str, str]  # The keys of `per_class` that are worth showing, with their format strings.
-    label_kind: LabelKind  # How a list's labels are read.
     gives_probabilities = True
+    unit = "videos"
+
+    def written(self, output: float) -> float:
+        """An output with the digits that a file keeps of it."""
+        return rounded(output)
+
+    def shown(self, scores: Mapping[str, Any]) -> list[Score]:
+        """Those of `headline` that have a value."""
+        return [score for score in self.headline if scores.get(score.key) is not None]
+
+    def hardest(self, rows: Sequence[Mapping[str, Any]], count: int) -> list[Mapping[str, Any]]:
+        """The rows of `per_class` that score lowest in the first of `class_columns`."""
+        key = next(iter(self.class_columns))
+        return sorted(rows, key=lambda row: row.get(key) or 0)[:count]
+
+    def class_cells(self, row: Mapping[str, Any]) -> list[str]:
+        """A row of `per_class` as text, under `class_columns`."""
+        return ["" if row.get(key) is None else form.format(row[key]) for key, form in self.class_columns.items()]
+
+    def describe(self, scores: Mapping[str, Any]) -> list[str]:
+        """Each score in words, with its interval if it has one, and its baseline."""
+        lines = []
+        for score in self.shown(scores):
+            remarks = []
+            if interval := scores.get(f"{score.key}_interval"):
+                remarks.append("95% interval " + " to ".join(map(score.form.format, interval)))
+            if (baseline := score.baseline_in(scores)) is not None:
+                remarks.append(f"{score.guess} gets {score.form.format(baseline)}")
+            line = f"{score.title} {score.form.format(scores[score.key])}"
+            lines.append(f"{line} ({'; '.join(remarks)})" if remarks else line)
+        return lines
+
+
+class Problem(Scoring, ABC):
+    """`truth` has one entry for each video: a class number, a 0/1 row with a column per class, or a row of numbers."""
+
+    label_kind: LabelKind  # How a list's labels are read.
 
     def truth(self, index: VideoIndex, places: int | np.ndarray) -> np.ndarray:
         return index.targets(places)
@@ -92,36 +128,6 @@ class Problem(ABC):
     @abstractmethod
     def cells(self, truth: Any, answer: np.ndarray, classes: Sequence[str]) -> list[Any]:
         """One video's cells under `headings`. `truth` is None for a video without a label."""
-
-    def written(self, output: float) -> float:
-        """An output with the digits that a file keeps of it."""
-        return rounded(output)
-
-    def shown(self, scores: Mapping[str, Any]) -> list[Score]:
-        """Those of `headline` that have a value."""
-        return [score for score in self.headline if scores.get(score.key) is not None]
-
-    def hardest(self, rows: Sequence[Mapping[str, Any]], count: int) -> list[Mapping[str, Any]]:
-        """The rows of `per_class` that score lowest in the first of `class_columns`."""
-        key = next(iter(self.class_columns))
-        return sorted(rows, key=lambda row: row.get(key) or 0)[:count]
-
-    def class_cells(self, row: Mapping[str, Any]) -> list[str]:
-        """A row of `per_class` as text, under `class_columns`."""
-        return ["" if row.get(key) is None else form.format(row[key]) for key, form in self.class_columns.items()]
-
-    def describe(self, scores: Mapping[str, Any]) -> list[str]:
-        """Each score in words, with its interval if it has one, and its baseline."""
-        lines = []
-        for score in self.shown(scores):
-            remarks = []
-            if interval := scores.get(f"{score.key}_interval"):
-                remarks.append("95% interval " + " to ".join(map(score.form.format, interval)))
-            if (baseline := score.baseline_in(scores)) is not None:
-                remarks.append(f"{score.guess} gets {score.form.format(baseline)}")
-            line = f"{score.title} {score.form.format(scores[score.key])}"
-            lines.append(f"{line} ({'; '.join(remarks)})" if remarks else line)
-        return lines
 
 
 def percent(share: float) -> float:

@@ -48,7 +48,9 @@ _FITTED_WARMUP = 0.1
 
 
 class Recipe(Section):
-    task: ClassVar[str]  # the name of the command, and of the task in stored runs
+    task: ClassVar[str]  # its name in stored runs, and in a recipe's file
+    command: ClassVar[str]  # the command that trains it
+    default_name: ClassVar[str] = "k400_base"  # the recipe for a user who names none
     shipped: ClassVar[Path]  # the folder of the task's YAML recipes
     run_name: ClassVar[str] = "{recipe}"  # the run folder under runs/, unless the user names one
     watch_only: ClassVar[frozenset[str]] = frozenset()  # fields that steer validation and change no update
@@ -111,10 +113,6 @@ class Recipe(Section):
                 "--folds is for fine-tuning, and holds out each fold in turn. Leave out --fold and --val_share."
             )
         return self
-
-    @classmethod
-    def shipped_names(cls) -> list[str]:
-        return sorted(path.stem for path in cls.shipped.glob("*.yaml"))
 
     @property
     def label_kind(self) -> LabelKind:

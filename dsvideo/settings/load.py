@@ -1,7 +1,7 @@
 """Reading settings: defaults, then the recipe file, then flags."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ from dsvideo.settings.yaml_file import read_yaml_settings
 
 Values = dict[str, Any]
 
-DEFAULT_RECIPE = "k400_base"
 FORMAT_VERSION = 2  # of a run's config.yaml. Version 2 only added keys, and held_out.csv beside it.
 _EARLIER_RECIPES = "before_0.3"  # the folder of the shipped recipes that have changed, as they were
 
@@ -49,12 +48,16 @@ def read_settings(
     default: str | None,
     flags: Mapping[str, Any],
 ) -> Settings:
-    """`recipes` holds every task's fields, so that a setting of another task can be named as such."""
-    recipe_type = recipes[task]
-    path = _find(recipe_type, os.fspath(recipe or default or DEFAULT_RECIPE))
+    """`recipes` holds every task's fields. A recipe's file may name another task of the same command."""
+    related = {name: kind for name, kind in recipes.items() if kind.command == recipes[task].command}
+    path = _find(related.values(), os.fspath(recipe or default or recipes[task].default_name))
     file = read_yaml_settings(path)
     is_run_config = "format_version" in file
-    file = _without_header(file, path, task)
+    check_version(file, path)
+    if (named := file.pop("task", task)) not in list(related):
+        raise UserError(f"{path} is a recipe for {shown(named)}, not for {task}. Give another --recipe.")
+    file.pop("format_version", None)
+    task, recipe_type = named, related[named]
     flags = {key: plain(value) for key, value in flags.items()}
     _refuse_unknown(recipes, task, file, f" in {path}")
     _refuse_unknown(recipes, task, flags, "")
@@ -78,7 +81,7 @@ def read_settings(
         options=Options.merged(file, flags, path),
         stated=frozenset({*stated_by_file, *flags}),
         flags=flags,
-        shipped=path.parent == recipe_type.shipped,
+        shipped=any(path.parent == kind.shipped for kind in related.values()),
     )
 
 
@@ -90,23 +93,19 @@ def check_version(config: Values, path: Path) -> None:
         raise UserError(f"{path} has format {version}, from a newer dsvideo. Upgrade dsvideo.")
 
 
-def _find(recipe_type: type[Recipe], recipe: str) -> Path:
-    names = recipe_type.shipped_names()
+def shipped_files(kinds: Iterable[type[Recipe]]) -> dict[str, Path]:
+    return dict(sorted((path.stem, path) for kind in kinds for path in kind.shipped.glob("*.yaml")))
+
+
+def _find(kinds: Iterable[type[Recipe]], recipe: str) -> Path:
+    names = shipped_files(kinds)
     if recipe in names:
-        return recipe_type.shipped / f"{recipe}.yaml"
+        return names[recipe]
     path = os.path.expanduser(recipe)  # noqa: PTH111, as Path's raises on an unknown user
     if os.path.isfile(path):  # noqa: PTH113, as Path's raises on a name that is too long
         return Path(path)
     typed = shortened(recipe, 200)
     raise UserError(f'No recipe "{typed}".{did_you_mean(typed, names)} Give a YAML file or one of {", ".join(names)}.')
-
-
-def _without_header(file: Values, path: Path, task: str) -> Values:
-    """A run's config.yaml is a recipe too, with a format version and the name of its task."""
-    check_version(file, path)
-    if file.get("task", task) != task:
-        raise UserError(f"{path} is a recipe for {shown(file['task'])}, not for {task}. Give another --recipe.")
-    return {key: value for key, value in file.items() if key not in ("format_version", "task")}
 
 
 def _refuse_unknown(recipes: Mapping[str, type[Recipe]], task: str, values: Mapping[str, Any], where: str) -> None:

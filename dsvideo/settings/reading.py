@@ -7,7 +7,7 @@ from pydantic import Field
 from dsvideo.settings.values import Positive, Section, setting
 
 # A video has one class, any number of classes, or one or more numbers.
-LabelKind = Literal["class", "classes", "numbers"]
+LabelKind = Literal["class", "classes", "numbers", "events"]
 Unit = Literal["seconds", "milliseconds", "minutes", "mm.ss", "frames"]
 
 

@@ -4,18 +4,24 @@ Nothing outside this package asks which task it has. This module, the recipes an
 """
 
 import os
+from collections import ChainMap
+from collections.abc import Iterable
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic.fields import FieldInfo
 
 from dsvideo.errors import UserError, did_you_mean
 from dsvideo.plan.workload import Workload
 from dsvideo.settings.fields import Recipe
-from dsvideo.settings.load import Settings, read_settings
+from dsvideo.settings.load import Settings, read_settings, shipped_files
 from dsvideo.settings.rows import wrap_rows
 from dsvideo.tasks.finetune.recipe import FinetuneRecipe
 from dsvideo.tasks.finetune.workload import FinetuneWorkload
 from dsvideo.tasks.pretrain.recipe import PretrainRecipe
 from dsvideo.tasks.pretrain.workload import PretrainWorkload
+from dsvideo.tasks.timeline.recipe import TimelineRecipe
+from dsvideo.tasks.timeline.workload import TimelineWorkload
 
 if TYPE_CHECKING:
     from dsvideo.tasks.task import Task
@@ -30,6 +36,7 @@ class Entry(NamedTuple):
 TASKS = {
     "pretrain": Entry(PretrainRecipe, PretrainWorkload, "dsvideo.tasks.pretrain.task:PretrainingTask"),
     "finetune": Entry(FinetuneRecipe, FinetuneWorkload, "dsvideo.tasks.finetune.task:ClassificationTask"),
+    "timeline": Entry(TimelineRecipe, TimelineWorkload, "dsvideo.tasks.timeline.task:TimelineTask"),
 }
 RECIPES = {name: entry.recipe for name, entry in TASKS.items()}
 
@@ -38,8 +45,17 @@ def task_type(name: str) -> type["Task"]:
     return resolve_name(TASKS[name].task)
 
 
-def shipped_recipes(task: str) -> list[str]:
-    return RECIPES[task].shipped_names()
+def recipes_of(command: str) -> list[type[Recipe]]:
+    return [kind for kind in RECIPES.values() if kind.command == command]
+
+
+def shipped_recipes(command: str) -> list[str]:
+    return list(shipped_files(recipes_of(command)))
+
+
+def settings_of(kinds: Iterable[type[Recipe]]) -> dict[str, FieldInfo]:
+    """Where two tasks have a setting of the same name, the first one's stands for both."""
+    return dict(ChainMap(*(kind.model_fields for kind in kinds)))
 
 
 def load_settings(

@@ -34,9 +34,11 @@ def read_datasets(
         read_splits(options.data_path, reading, replace(holdout, fold=f"1/{recipe.folds}"), classes=classes)
     splits = read_splits(options.data_path, reading, holdout, classes=classes, same_classes=same_classes)
     train, val, test, notes = splits.train, splits.val, splits.test, list(splits.notes)
+    train.require_clock(always=bool(recipe.fps))
+    if recipe.label_kind == "events":  # The rows describe whole recordings, and are not what training draws.
+        return Datasets(train, val, notes, test=test)
     if repeated := train.duplicates():
         notes.append(f"Duplicate lines: {repeated:,}. Those videos are drawn more often; `dsvideo check` lists them.")
-    train.require_clock(always=bool(recipe.fps))
     if recipe.segment_seconds:
         workers = _LENGTH_WORKERS if options.num_workers is None else options.num_workers
         train = cut_into_segments(train, recipe.segment_seconds, workers)

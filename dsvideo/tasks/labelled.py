@@ -10,6 +10,8 @@ from torch import Tensor
 
 from dsvideo.models import Model
 from dsvideo.plan.workload import Workload
+from dsvideo.settings.fields import Options
+from dsvideo.tasks.datasets import Datasets
 from dsvideo.tasks.task import Shapes, Task
 from dsvideo.tasks.tuning import TuningRecipe
 
@@ -39,6 +41,17 @@ class TuningTask(Task[R], Generic[R]):
     def inputs(self, batch: dict[str, Any]) -> Tensor:
         """What the model that trains takes."""
         return batch["tokens" if self.encoder else "clips"]
+
+    def starting_notes(self, data: Datasets, options: Options) -> list[str]:
+        notes = []
+        if not options.finetune:
+            notes.append("No --finetune, so the classifier starts from random weights.")
+        if not (data.val or self.recipe.folds):
+            notes.append(
+                "No videos are held out, so nothing will show whether the model works. "
+                "Give --folds 5, --val_share 0.2 or --val_path."
+            )
+        return notes
 
     def rate_scale(self, name: str) -> float:
         depth, recipe = self.architecture.encoder.depth, self.recipe

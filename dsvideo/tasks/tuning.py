@@ -15,6 +15,8 @@ from dsvideo.settings.values import Amount, Count, Positive, Share, Whole, setti
 
 
 class TuningRecipe(Recipe):
+    command = "finetune"
+    run_name = "finetune_{recipe}"
     uses_labels = True
     global_batch: Annotated[Count, Field(le=2**20)] = setting(512, "videos per update; the rate scales with it")
     epochs: Count = setting(100, "passes over the data")

@@ -44,7 +44,7 @@ def encode_once(job: Job, pool: Pool, stop: Stop) -> None:
     task, options, load = job.task, job.settings.options, job.plan.workload
     if job.has_ended or not (task.encoder and load.kept_views):
         return
-    needed = load.kept_views * len(job.data.train) * load.token_bytes
+    needed = load.kept_views * job.size(job.data.train) * load.token_bytes
     if job.world.largest([needed > options.cache_size])[0]:
         if options.cache_size:
             job.console.warn(

@@ -1,6 +1,7 @@
 """From settings to a forecast of their run. It needs torch only to open starting weights."""
 
 import os
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from dsvideo.errors import UserError
@@ -11,7 +12,7 @@ from dsvideo.plan.planner import make_plan
 from dsvideo.settings.load import Settings
 from dsvideo.settings.models import HUB_MODELS
 from dsvideo.tasks import TASKS
-from dsvideo.train.resolve import resolve
+from dsvideo.train.resolve import follow, resolve
 
 if TYPE_CHECKING:
     from dsvideo.tasks.task import Task
@@ -32,6 +33,7 @@ _DATA_SETS = {
     "ucf101": DataSize(9_500, 101),
     "v2": DataSize(1_350_000, 400),
     "few": DataSize(300, 10),
+    "timeline": DataSize(1_700, 5),  # an hour
     "warm": DataSize(3_000, 10),
     "demo": DataSize(128, 4),
 }
@@ -41,8 +43,9 @@ def make_forecast(
     settings: Settings, machine: Machine, videos: int | None = None, own_task: "Task | None" = None
 ) -> Forecast:
     """For `videos` videos, else for those of `data_path`, else for the recipe's published data set."""
-    size = _data_size(settings, videos)
     start, unknown_start = _starting_architecture(settings)
+    settings = follow(settings, start)
+    size = _data_size(settings, videos)
     fitted = TASKS[settings.task].workload.assumed(settings.recipe, size.classes)
     settings, workload = resolve(settings, start, size.videos, fitted)
     if own_task:
@@ -78,4 +81,5 @@ def _data_size(settings: Settings, videos: int | None) -> DataSize:
     from dsvideo.tasks.datasets import read_datasets  # This imports numpy, which doubles the time to answer.
 
     data = read_datasets(settings.recipe, settings.options, same_classes=False)
-    return DataSize(len(data.train), len(data.train.classes) or usual.classes, len(data.val or ()))
+    size = partial(TASKS[settings.task].workload.size, settings.recipe)
+    return DataSize(size(data.train), len(data.train.classes) or usual.classes, size(data.val) if data.val else 0)

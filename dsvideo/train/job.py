@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
+from dsvideo.data.index import VideoIndex
 from dsvideo.data.provenance import Provenance
 from dsvideo.distributed.world import World
 from dsvideo.plan.planner import Plan
@@ -48,6 +49,10 @@ class Job:
             return self.done
         updates = len(self.plan.schedule)
         return min(updates, self.settings.options.max_steps or updates)
+
+    def size(self, index: VideoIndex | None) -> int:
+        """In the task's unit, such as videos."""
+        return self.plan.workload.size(self.plan.recipe, index) if index else 0
 
     @property
     def has_ended(self) -> bool:

@@ -15,12 +15,13 @@ from dsvideo.plan.planner import make_plan
 from dsvideo.runs.records import Record
 from dsvideo.settings.load import Settings
 from dsvideo.system import run_files as names
+from dsvideo.tasks import TASKS
 from dsvideo.tasks.task import Task
 from dsvideo.train import resume
 from dsvideo.train.console import Console
 from dsvideo.train.job import Job
 from dsvideo.train.leaks import screen
-from dsvideo.train.resolve import resolve
+from dsvideo.train.resolve import follow, resolve
 from dsvideo.train.start import StartingWeights
 
 
@@ -40,9 +41,10 @@ def prepare(
     weights = fold_of.weights if fold_of else StartingWeights.find(settings, start, world)
     machine = fold_of.plan.machine if fold_of else find_machine(options, world)
     with world.together():
-        fitted = task.fitted(settings.recipe, data)
-        settings, workload = resolve(settings, weights.architecture, len(data.train), fitted)
-        plan = make_plan(task.bind(workload).workload, options, machine, len(data.train))
+        settings = follow(settings, weights.architecture)
+        size = TASKS[settings.task].workload.size(settings.recipe, data.train)
+        settings, workload = resolve(settings, weights.architecture, size, task.fitted(settings.recipe, data))
+        plan = make_plan(task.bind(workload).workload, options, machine, size)
         identity = resume.identify(task, data, weights.fingerprint, world.device)
         earlier = weights.provenance(settings, start) if world.rank == 0 else Provenance()
     data, provenance, caveats = screen(data, settings, earlier, start, world)

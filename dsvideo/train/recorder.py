@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
+from dsvideo.data.index import VideoIndex
 from dsvideo.data.lists.write import write_rows
 from dsvideo.engine.engine import Engine
 from dsvideo.engine.monitor import Monitor
@@ -161,7 +162,7 @@ def describe_run(job: Job) -> None:
         "identity": job.identity,
         "caveats": job.caveats,
         "licence": job.weights.licence,
-        "data": {"videos": len(job.data.train), "held_out": len(job.data.val or ())},
+        "data": {"videos": _count(job, job.data.train), "held_out": _count(job, job.data.val)},
         "device": job.world.device.type,
         "plan": summary.facts(plan),
         "deepspeed": engine_config(plan.layout, plan.recipe, plan.split()),
@@ -173,3 +174,8 @@ def describe_run(job: Job) -> None:
     if held_out and plan.recipe.uses_labels:
         with replacing(job.folder / names.HELD_OUT) as file:
             write_rows(file, job.folder, held_out)
+
+
+def _count(job: Job, index: VideoIndex | None) -> int:
+    """The rows of an annotation are events, and people count its recordings."""
+    return len(set(index.paths())) if index and job.plan.recipe.label_kind == "events" else len(index or ())

@@ -19,12 +19,16 @@ def stated_model(settings: Settings) -> dict[str, Any]:
     return size | settings.recipe.model_dump(include=SETTINGS & settings.stated)
 
 
+def follow(settings: Settings, start: Architecture | None) -> Settings:
+    """`start` is the model that training starts from."""
+    return replace(settings, recipe=settings.recipe.but(**_followed(settings, start))) if start else settings
+
+
 def resolve(
     settings: Settings, start: Architecture | None, videos: int, fitted: dict[str, Any]
 ) -> tuple[Settings, Workload]:
-    """`start` is the model that training starts from, and `fitted` are the settings that follow from the data."""
-    recipe = settings.recipe.but(**_followed(settings, start)) if start else settings.recipe
-    recipe = recipe.sized_for(videos)
+    """For settings that `follow` the weights. `fitted` are those that follow from the data."""
+    recipe = settings.recipe.sized_for(videos)
     return replace(settings, recipe=recipe), TASKS[settings.task].workload.of(recipe, start, **fitted)
 
 

@@ -114,7 +114,9 @@ class Run:
                 world.from_first(lambda: resume.finish_without_training(job))
             else:
                 if folds:
-                    self.console.say(f"The last model trains on all {len(job.data.train):,} videos.")
+                    self.console.say(
+                        f"The last model trains on all {job.size(job.data.train):,} {job.plan.workload.unit}."
+                    )
                 self._fit(job, pool, on_update)
 
     def _fit_fold(self, whole: Job, number: int, pool: Pool, on_update: OnUpdate | None) -> None:
@@ -124,7 +126,7 @@ class Run:
                 with self.world.together(), writing(whole.folder):
                     if self.world.rank == 0:
                         describe_run(whole)
-            videos = f"{len(job.data.train):,} videos, {len(job.data.val or ()):,} held out"
+            videos = f"{job.size(job.data.train):,} {job.plan.workload.unit}, {job.size(job.data.val):,} held out"
             self.console.say(f"Fold {job.plan.recipe.fold}: {videos}.")
             if not (job.has_ended and self.world.from_first(job.has_answered)):
                 self._fit(job, pool, on_update and (lambda row: on_update(row | {"fold": number})))
@@ -156,11 +158,11 @@ class Run:
 def _introduce(job: Job) -> None:
     """Print what is about to happen, and whatever may surprise the user."""
     settings, data, plan = job.settings, job.data, job.plan
-    held_out = f", {len(data.val):,} held out" if data.val else ""
+    held_out = f", {job.size(data.val):,} held out" if data.val else ""
     folds = f", in {plan.recipe.folds} folds" if plan.recipe.folds else ""
     lines = {
         "recipe": f"{settings.name} ({settings.task})",
-        "videos": f"{len(data.train):,}{held_out}{folds}",
+        plan.workload.unit: f"{job.size(data.train):,}{held_out}{folds}",
         **summary.overview(plan),
         "output": str(job.folder),
     }

@@ -106,6 +106,18 @@ def timed_windows(
     return with_reader(video, read, spec.decoder, spec.fps)
 
 
+def steady_windows(video: Video, spec: ClipSpec, first: int, count: int) -> np.ndarray:
+    """`count` adjoining windows from number `first` on. Each frame is from the middle of its stride.
+
+    Unlike in `timed_windows`, the last one does not reach back: it repeats the last frame.
+    """
+    ticks = np.arange(first * spec.span, (first + count) * spec.span, spec.sampling_rate) + spec.sampling_rate // 2
+    frames = read_frames(
+        video, lambda length: ticks.clip(max=length - 1).tolist(), spec.decoder, _test_crops(spec, 1), spec.fps
+    )
+    return rearrange(frames, "(n t) 1 c h w -> n c t h w", n=count)
+
+
 def _window_length(span: Span, spec: ClipSpec) -> tuple[float, int]:
     """In frames: a window's length, and the stride, of which all but one may be missing at a recording's end."""
     if spec.sampling == "dense" or not spec.window_seconds:

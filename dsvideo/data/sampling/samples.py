@@ -118,12 +118,14 @@ class Samples(ABC, Generic[R]):
         repeats = bool(self.source.views or self.recipe.fixed_views)
         return [Request(self.source.index[row], self.job(part, position, row), repeats)]
 
-    def job(self, part: Slice, position: int, row: int = 0) -> partial[np.ndarray]:
+    def spec(self, part: Slice) -> ClipSpec:
         clip, options = self.architecture.clip, self.source.options
         stride = round(clip.span / part.frames)  # Fewer frames span the same time.
         shape = {"num_frames": part.frames, "sampling_rate": stride, "input_size": part.size}
-        spec = ClipSpec.of(clip.settings | shape | options.model_dump(include={"short_side_size", "decoder"}))
-        view = self.source.fixed_view
+        return ClipSpec.of(clip.settings | shape | options.model_dump(include={"short_side_size", "decoder"}))
+
+    def job(self, part: Slice, position: int, row: int = 0) -> partial[np.ndarray]:
+        spec, view = self.spec(part), self.source.fixed_view
         if self.recipe.fixed_views and view is None:
             view = int(random(self.recipe.seed, Stream.VIEW, position).integers(self.recipe.fixed_views))
         if self.source.views or view == 0:

@@ -1,32 +1,22 @@
 """From a model's answers to the scores, the table and the picture of an evaluation."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dsvideo.data.splits.groups import group_numbers, group_values
+from dsvideo.data.splits.groups import group_numbers
 from dsvideo.infer.held_out import TestSet
 from dsvideo.infer.output import tables
+from dsvideo.infer.output.evaluation import Evaluation, fold_and_group_scores, write_summary
 from dsvideo.infer.output.pictures import save_figure
-from dsvideo.scores import Problem
+from dsvideo.scores import PROBLEMS, Problem
 from dsvideo.system import run_files as names
 from dsvideo.system.outputs import Outputs
 
-FORMAT_VERSION = 2
-FILES = (names.PREDICTIONS, names.EVALUATION, names.CONFUSION)
 _KEPT_MISTAKES = 12
 _KEPT_EXAMPLES = 20
-_MOST_GROUPS = 1000  # More groups get no scores of their own.
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    summary: dict[str, Any]  # What evaluation.json holds.
-    examples: list[str]  # The first few answers, in words.
-    files: list[str]
 
 
 class Scored:
@@ -43,17 +33,9 @@ class Scored:
 
     def write(self, outputs: Outputs, folder: Path, unreadable: dict[int, str], facts: dict[str, Any]) -> Evaluation:
         """`facts` say how the answers came about."""
-        summary = {
-            **self._summary(),
-            "trained_on": self._test_set.trained_on,
-            "caveats": self._test_set.caveats,
-            "unreadable": len(unreadable),
-            **facts,
-            "output_dir": str(folder),
-            "format_version": FORMAT_VERSION,
-        }
+        kind = next(name for name, problem in PROBLEMS.items() if problem is self._problem)
+        summary = write_summary(outputs, folder, self._summary(), self._test_set, facts | {"problem_type": kind})
         self._write_table(outputs, folder / names.PREDICTIONS, unreadable)
-        outputs.write_text(folder / names.EVALUATION, json.dumps(summary, indent=2) + "\n")
         pictures = self._write_confusion(outputs, folder / names.CONFUSION)
         return Evaluation(summary, self._examples(), [names.PREDICTIONS, names.EVALUATION, *pictures])
 
@@ -73,18 +55,7 @@ class Scored:
         summary["groups"] = len(np.unique(groups))
         summary["per_class"] = problem.per_class(self._truth, self._labelled_answers, classes)
         summary["mistakes"] = self._mistakes()
-        group_by, folds = self._test_set.group_by, self._test_set.folds
-        if folds is not None:
-            parts = folds[self._labelled_places]
-            summary["folds"] = [{"fold": int(fold), **self._headline(parts == fold)} for fold in np.unique(parts)]
-        if (group_by or folds is not None) and summary["groups"] <= _MOST_GROUPS:
-            titles = list(group_values(self._index, group_by) if group_by else self._index.recordings())
-            numbers, firsts = np.unique(groups, return_index=True)
-            summary["group_by"] = group_by
-            summary["per_group"] = [
-                {"group": titles[self._labelled_places[first]], **self._headline(groups == number)}
-                for number, first in zip(numbers, firsts, strict=True)
-            ]
+        summary |= fold_and_group_scores(self._test_set, self._labelled_places, groups, self._headline)
         return {key: value for key, value in summary.items() if value is not None}
 
     def _headline(self, chosen: np.ndarray) -> dict[str, Any]:
@@ -105,9 +76,7 @@ class Scored:
         answer_headings = problem.headings(index.classes)
         range_headings = tables.range_headings(index)
         headings = ["path", "label", *answer_headings[:3], "error", *answer_headings[3:], *range_headings]
-        seen = self._test_set.seen
-        marks = {"trained_on": seen.astype(int) if seen.any() else None, "fold": self._test_set.folds}
-        marked = {heading: values for heading, values in marks.items() if values is not None}
+        marked = self._test_set.marks
         headings += marked
         answers = dict(zip(self._places.tolist(), self._answers, strict=True))
         truths = dict(zip(np.flatnonzero(index.labelled).tolist(), problem.truth(index, index.labelled), strict=True))

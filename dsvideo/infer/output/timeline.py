@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsvideo.scores import Problem
+from dsvideo.scores import Scoring
 from dsvideo.settings.units import show_number
 
 _ADJOINING = 0.002  # Seconds. Timestamps are often rounded to milliseconds.
-_BATCH = 4096  # Windows that are looked at together.
 # Players take these characters for markup, and SubRip cannot escape them, so they become others that common fonts have.
 _NO_MARKUP = str.maketrans("<>{}\\", "‹›()/")  # noqa: RUF001
 
@@ -27,11 +26,12 @@ class Event(NamedTuple):
 class Timeline:
     """The windows of one recording, in the order of time."""
 
-    problem: Problem
+    problem: Scoring
     classes: Sequence[str]
     starts: np.ndarray
     ends: np.ndarray
     outputs: np.ndarray  # (windows, classes). It may be mapped from a file.
+    present: np.ndarray  # Likewise, as booleans.
 
     def events(self) -> list[Event]:
         """Each longest run of adjoining windows in which a class is present."""
@@ -51,6 +51,16 @@ class Timeline:
                 first_windows.setdefault(number, window)
         end(list(first_windows), len(self.outputs))
         return sorted(events)
+
+    def totals(self) -> list[dict[str, Any]]:
+        """For each class, also one that never happens."""
+        events, length, rows = self.events(), (self.ends - self.starts).sum(), []
+        for label in self.classes:
+            bouts = [event for event in events if event.label == label]
+            total = seconds(sum(bout.end - bout.start for bout in bouts))
+            share, onset = round(float(total / length), 6), bouts[0].start if bouts else None
+            rows.append({"label": label, "seconds": total, "share": share, "bouts": len(bouts), "first_onset": onset})
+        return rows
 
     def subtitles(self) -> Iterator[str]:
         """SubRip cues. They do not overlap, because many players show only one at a time."""
@@ -85,9 +95,8 @@ class Timeline:
     def _windows(self) -> Iterator[tuple[list[int], bool]]:
         """For each window, the classes that are present, and whether it does not adjoin the one before."""
         after_gap = np.append(False, np.abs(self.starts[1:] - self.ends[:-1]) > _ADJOINING)
-        for first in range(0, len(self.outputs), _BATCH):
-            for window, present in enumerate(self.problem.present(self.outputs[first : first + _BATCH]), first):
-                yield np.flatnonzero(present).tolist(), bool(after_gap[window])
+        for present, is_after_gap in zip(self.present, after_gap.tolist(), strict=True):
+            yield np.flatnonzero(present).tolist(), is_after_gap
 
 
 def seconds(time: float) -> float:

@@ -16,19 +16,23 @@ from dsvideo.system.outputs import Outputs
 
 TIMELINE = "timeline.csv"
 EVENTS = "events.csv"
+TOTALS = "totals.csv"
 
 _EVENT_HEADINGS = ("path", "start", "end", "label", "probability")
 _LONGEST_STEM = 200  # Bytes, which leaves room for the endings within a file system's 255.
 
 
 class Files:
-    """The two tables, and subtitles and a picture for each recording of several windows."""
+    """The tables, and subtitles and a picture for each recording of several windows or steps."""
 
-    def __init__(self, options: PredictOptions, index: VideoIndex, extents: Mapping[int, Extent]) -> None:
+    def __init__(
+        self, options: PredictOptions, index: VideoIndex, extents: Mapping[int, Extent], in_steps: bool
+    ) -> None:
+        self._tables = (TIMELINE, EVENTS, TOTALS) if in_steps else (TIMELINE, EVENTS)
         windows: Counter[str] = Counter()
         for place, extent in extents.items():
             windows[index[place].path] += extent.windows
-        self._stems = _unique_stems([path for path, count in windows.items() if count > 1])
+        self._stems = _unique_stems([path for path, count in windows.items() if count > 1 or in_steps])
         only_prints = len(index) == 1 and not self._stems and "output_dir" not in options.model_fields_set
         self.folder = None if only_prints else options.output_dir
 
@@ -36,16 +40,23 @@ class Files:
         if self.folder is None:
             return []
         of_recordings = [file for path in self._stems for file in self._of_recording(self.folder, path)]
-        return [self.folder / TIMELINE, self.folder / EVENTS, *of_recordings]
+        return [*(self.folder / name for name in self._tables), *of_recordings]
 
-    def write(self, outputs: Outputs, timelines: Mapping[str, Timeline], events: list[dict[str, Any]]) -> list[Path]:
+    def write(self, outputs: Outputs, timelines: Mapping[str, Timeline], summary: Mapping[str, Any]) -> list[Path]:
         if self.folder is None:
             return []
-        written = [self.folder / TIMELINE, self.folder / EVENTS]
+        written = [self.folder / name for name in self._tables]
         _write_timelines(outputs, self.folder / TIMELINE, timelines)
         with tables.table(outputs, self.folder / EVENTS, _EVENT_HEADINGS) as add_row:
-            for event in events:
+            for event in summary["events"]:
                 add_row(event.values())
+            # As labels, a row with only a path says that nothing happens in that recording.
+            for path in (path for path, one in timelines.items() if "totals" in summary and not one.present.any()):
+                add_row([path, None, None, None, None])
+        if "totals" in summary:
+            with tables.table(outputs, self.folder / TOTALS, list(summary["totals"][0])) as add_row:
+                for total in summary["totals"]:
+                    add_row(total.values())
         for path in (path for path in self._stems if path in timelines):
             subtitles, picture = self._of_recording(self.folder, path)
             _write_recording(outputs, timelines[path], Path(path).name, subtitles, picture)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from dsvideo.infer.output.scored import Evaluation
-from dsvideo.scores import PROBLEMS
+from dsvideo.infer.output.evaluation import Evaluation
+from dsvideo.scores import SCORINGS
 
 _SHOWN = 20  # The most classes, folds or groups on the screen. The files have them all.
 
@@ -21,7 +21,7 @@ def describe(evaluation: Evaluation) -> Iterator[str]:
 
 
 def _describe_scores(summary: dict[str, Any]) -> Iterator[str]:
-    problem = PROBLEMS[summary["problem_type"]]
+    problem = SCORINGS[summary["problem_type"]]
     rows = summary["per_class"]
     if len(rows) > _SHOWN:
         yield f"The {_SHOWN} hardest of {len(rows):,}:"
@@ -34,14 +34,14 @@ def _describe_scores(summary: dict[str, Any]) -> Iterator[str]:
 
     headline = problem.headline[0]
     for key, rows in (("fold", summary.get("folds", [])), ("group", summary.get("per_group", []))):
-        scored = [row for row in rows if row[headline.key] is not None]
-        if 1 < len(scored) <= _SHOWN and (key == "fold" or summary.get("group_by")):
+        scored = [row for row in rows if row.get(headline.key) is not None]
+        if 1 < len(scored) <= _SHOWN and (key == "fold" or summary["group_by"] != "recording"):
             values = ", ".join(f"{row[key]}: {headline.form.format(row[headline.key])}" for row in scored)
             yield f"\n{headline.title} by {'fold' if key == 'fold' else summary['group_by']}:  {values}"
 
     how = ", each answered by the fold that held it out" if "folds" in summary else ""
     related = f" in {summary['groups']:,} groups" if 1 < summary["groups"] < summary["labelled"] else ""
-    yield f"\nOn {summary['labelled']:,} videos{related}{how}:"
+    yield f"\nOn {summary['labelled']:,} {problem.unit}{related}{how}:"
     yield from problem.describe(summary)
     if summary["groups"] == 1:
         yield "All are of one recording or group, so these scores say little about another."

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsvideo.data.decode.length import extent
-from dsvideo.data.sampling.clips import ClipSpec, Window, timed_windows, view_clips
+from dsvideo.data.sampling.clips import ClipSpec, Window, steady_windows, timed_windows, view_clips
 from dsvideo.data.video import Video
 
 CLIPS_PER_JOB = 24
@@ -51,6 +51,12 @@ def take_windows(
     if cover_tail and len(windows) > 1:
         windows[-1] = windows[-1]._replace(start_time=windows[-2].end_time)
     return Taken(clips, windows)
+
+
+def take_steady_windows(video: Video, spec: ClipSpec, first: int, count: int) -> Taken:
+    """Their first frames are counted at the model's own rate."""
+    windows = [_UNMEASURED._replace(start_frame=number * spec.span) for number in range(first, first + count)]
+    return Taken(steady_windows(video, spec, first, count), windows)
 
 
 def window_jobs(place: int, windows: int, views: tuple[int, int] = (1, 1), cover_tail: bool = False) -> Iterator[Job]:

@@ -17,6 +17,7 @@ class Turn(NamedTuple):
 
 def activations(load: Workload, clips: int, recompute: Recompute, element: int, compiled: bool = False) -> list[Turn]:
     """From the input to the loss. `element` is the size of one activation in bytes."""
+    clips *= load.pieces
     held = _input_bytes(load, clips, element)  # what is stored up to each stage
     turns = [Turn(0, _validation_bytes(load.held_out, clips, element) if load.held_out else 0, held)]
     # A mixed clip is fp32.

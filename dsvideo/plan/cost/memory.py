@@ -153,7 +153,7 @@ def _loader_bytes(load: Workload, batch_size: int, workers: int) -> int:
     batched = 4 * batch_size  # Micro-batches are queued, being joined and being copied.
     if load.feed.mixed:
         batched *= 2
-    return (decoded + batched) * (load.clip_bytes + load.token_bytes) + workers * WORKER
+    return (decoded + batched) * load.pieces * (load.clip_bytes + load.token_bytes) + workers * WORKER
 
 
 def _working_peak(load: Workload, layout: Layout, ranks: int, turns: list[Turn]) -> float:

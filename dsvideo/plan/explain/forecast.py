@@ -54,7 +54,7 @@ class Forecast:
         plan, facts = self.plan, self.facts(flags)
         lines = summary.overview(plan)
         lines["time"] = (
-            f"predicted {self._duration} for {self.videos:,} videos: "
+            f"predicted {self._duration} for {self.videos:,} {plan.workload.unit}: "
             f"up to {facts['clips_per_s']:,.1f} clips/s of {facts['flops_per_clip'] / 1e9:,.0f} GFLOP"
         )
         if self._encodings:
@@ -241,7 +241,7 @@ class Forecast:
             values["deepspeed_config"] = plan.layout.file.name
         values["batch_size"] = plan.split().batch_size
         values["recompute"] = plan.recompute
-        return training_command(plan.machine, self.settings.task, values)
+        return training_command(plan.machine, plan.recipe.command, values)
 
 
 def _row(label: str, *cells: str) -> str:

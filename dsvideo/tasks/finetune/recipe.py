@@ -16,7 +16,6 @@ from dsvideo.tasks.tuning import TuningRecipe
 class FinetuneRecipe(TuningRecipe):
     task = "finetune"
     shipped = Path(__file__).with_name("recipes")
-    run_name = "finetune_{recipe}"
     watch_only = frozenset({"best_by", "centre_validation"})
     earlier_defaults: ClassVar[dict[str, Any]] = {"centre_validation": True}
 

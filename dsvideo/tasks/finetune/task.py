@@ -151,14 +151,7 @@ class ClassificationTask(TuningTask[FinetuneRecipe]):
         return kept, share_by_place.gather(1, kept % share_by_place.shape[1]).mean(dim=1)
 
     def notes(self, data: Datasets, options: Options) -> list[str]:
-        notes = super().notes(data, options)
-        if not options.finetune:
-            notes.append("No --finetune, so the classifier starts from random weights.")
-        if not (data.val or self.recipe.folds):
-            notes.append(
-                "No videos are held out, so nothing will show whether the model works. "
-                "Give --folds 5, --val_share 0.2 or --val_path."
-            )
+        notes = super().notes(data, options) + self.starting_notes(data, options)
         sizes = [len(rows) for rows in self._labels.members(data.train) if len(rows)]
         if sizes and max(sizes) > _UNEVEN * min(sizes) and not self.recipe.balance:
             fair_score = "balanced_accuracy" if self.recipe.label_kind == "class" else "map"

@@ -10,7 +10,7 @@ from dsvideo.settings.values import Depth, Paths, Positive, Share, Width, settin
 
 
 class PretrainRecipe(Recipe):
-    task = "pretrain"
+    task = command = "pretrain"
     shipped = Path(__file__).with_name("recipes")
     watch_only = frozenset({"probe_path"})
 

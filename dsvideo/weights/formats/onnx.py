@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from dsvideo.errors import UserError
 from dsvideo.models import Model
+from dsvideo.models.heads.timeline import tally
 from dsvideo.parts import Architecture
 from dsvideo.system.outputs import Outputs
 
@@ -33,6 +34,9 @@ class _Deployed(nn.Module):
         self.model: Any = model
 
     def forward(self, clips: Tensor) -> tuple[Tensor, ...]:
+        if self.model.architecture.head.label_kind == "events":
+            steps = self.model.step_features(clips)
+            return tally(self.model.cast(steps)), steps
         features = self.model.features(clips)
         if not self.model.architecture.classes:
             return (features,)

@@ -1,0 +1,1 @@
+"""Timelines: a label for every moment of whole recordings."""
