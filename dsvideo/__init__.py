@@ -58,16 +58,17 @@ def finetune(
 def plan_run(
     recipe: _Path | None = None,
     *,
-    task: "str | ClassificationTask | type[ClassificationTask]" = "pretrain",
+    task: "str | ClassificationTask | type[ClassificationTask] | None" = None,
     videos: int | None = None,
     gpu: str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """What `dsvideo plan --json` prints. `settings` are its flags, such as `gpu="3090"`."""
     from dsvideo.plan.hardware.machine import survey
-    from dsvideo.tasks import load_settings
+    from dsvideo.tasks import command_for, load_settings
     from dsvideo.train.forecast import make_forecast
 
+    task = task or command_for(recipe)
     name, own_task = (task, None) if isinstance(task, str) else ("finetune", _checked(task))
     loaded = load_settings(name, recipe, **settings)
     forecast = make_forecast(loaded, survey(loaded.options, gpu=gpu), videos, own_task)

@@ -11,7 +11,7 @@ from dsvideo.plan.explain.forecast import Forecast
 from dsvideo.plan.hardware.machine import Machine, survey
 from dsvideo.settings.fields import Options
 from dsvideo.settings.values import Count, Positive, Section, Width, setting
-from dsvideo.tasks import RECIPES, load_settings, settings_of, task_type
+from dsvideo.tasks import RECIPES, command_for, load_settings, settings_of, task_type
 from dsvideo.train.forecast import make_forecast
 
 _FIELDS = settings_of(RECIPES.values()) | Options.model_fields
@@ -19,7 +19,7 @@ Rate = Annotated[Positive, Field(ge=1e-4)]
 
 
 class PlanOptions(Section):
-    task: str = setting("pretrain", " or ".join(RECIPES))
+    task: str | None = setting(None, "pretrain or finetune; pretrain unless set, or only finetune has the recipe")
     recipe: str | None = setting(None, "a shipped recipe's name, or a YAML file")
     gpu: str | None = setting(None, "a card to plan for, such as V100-16GB, T4 or 4090; else this machine's")
     videos: Count | None = setting(None, "in the training set; else --data_path's or the recipe's")
@@ -48,7 +48,7 @@ def main(argv: list[str]) -> int:
     parser.add_settings(_FIELDS, "the settings of pretrain and finetune", defaults=False)
     asked, flags = parser.read(PlanOptions, argv)
     changes = {name: value for name, value in flags.items() if name in _FIELDS}
-    settings = load_settings(asked.task, asked.recipe, **changes)
+    settings = load_settings(asked.task or command_for(asked.recipe), asked.recipe, **changes)
     forecast = make_forecast(settings, asked.machine(settings.options), asked.videos)
     timed_on = None
     if asked.trial and forecast.plan.fits:

@@ -37,6 +37,10 @@ class Provenance:
     complete: bool = True  # False if some training with labels left no record.
     gaps: bool = False  # The last labelled videos were ranges, and the time between them was not shown.
 
+    def __or__(self, other: "Provenance") -> "Provenance":
+        seen = (self.labelled | other.labelled, self.unlabelled | other.unlabelled, self.groups | other.groups)
+        return Provenance(*seen, self.complete and other.complete)
+
     def after(self, index: VideoIndex, with_labels: bool, group_by: str | None = None) -> Self:
         """The record once a model has trained on `index` too."""
         if not with_labels:

@@ -18,6 +18,7 @@ class Head(Part):
     kind = "none"
     module: ClassVar[str] = "dsvideo.models.encoder:TokenEncoder"  # the whole model that ends in this head
     tensors: ClassVar[tuple[str, ...]] = ()  # how the names of its parameters begin
+    pools: ClassVar[bool] = False  # It pools the tokens, and the encoder is as `Architecture.under_labels` has it.
 
     @property
     def needs_float64(self) -> bool:
@@ -57,6 +58,7 @@ class LabelHead(Head):
     kind = "labels"
     module = "dsvideo.models.heads.classifier:Classifier"
     tensors = ("head.",)
+    pools = True
 
     classes: tuple[str, ...] = ()  # in regression, the names of the targets
     problem_type: ProblemType = "single_label_classification"

@@ -18,6 +18,7 @@ class TimelineHead(Head):
     kind = "timeline"
     module = "dsvideo.models.heads.timeline:TimelineModel"
     tensors = ("head.",)
+    pools = True
 
     classes: Annotated[tuple[str, ...], Field(min_length=1)]
     overlapping: bool = False  # Several classes may happen at once.

@@ -23,6 +23,7 @@ class Workload(ABC, Generic[R]):
     recipe: R
     architecture: Architecture
     shape: Shape
+    second: Architecture | None = None  # of the recipe's `second_weights`
 
     head: ClassVar[type[Head]]  # the kind of head that the task's weights have
     # Flags that a run of this task usually needs beside its data, with a word that stands for each value.
@@ -36,7 +37,9 @@ class Workload(ABC, Generic[R]):
         return len(index)
 
     @classmethod
-    def of(cls, recipe: R, start: Architecture | None = None, **fitted: Any) -> Self:
+    def of(
+        cls, recipe: R, start: Architecture | None = None, second: Architecture | None = None, **fitted: Any
+    ) -> Self:
         """`start` is the model that training starts from, and `fitted` are the settings that follow from the data."""
         settings = recipe.shape | fitted
         if start:
@@ -44,7 +47,7 @@ class Workload(ABC, Generic[R]):
             if type(start.head) is not cls.head:
                 settings["encoder_norm"] = True  # Only a trained head can depend on its absence.
         architecture = Architecture.of(settings, cls.head)
-        load = cls(recipe, architecture, Shape(recipe.num_frames, recipe.input_size))
+        load = cls(recipe, architecture, Shape(recipe.num_frames, recipe.input_size), second)
         load.check()
         return load
 

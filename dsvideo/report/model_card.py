@@ -30,6 +30,7 @@ def model_card(folder: Path) -> str:
 
     facts = {
         "Starting weights": f"{start} ({licence})",
+        "Teacher": _text(settings.get("teacher", "")),
         "Model": f"{encoder}, {_text(str(model.head))}; {model.clip}",
         "Training data": videos,
         "Classes": f"{len(model.classes):,}: {classes}" if model.classes else "",

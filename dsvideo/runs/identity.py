@@ -13,6 +13,7 @@ Changes = dict[str, tuple[Any, Any]]  # each setting's old and new value
 # A model can go on training with other values of these. Its other fields make it another model.
 _ADJUSTABLE = {*Clip.setting_names(), "target_mean", "target_std"}
 _MODEL_KEYS = {"task", "own_parts", "encoder_kind", *SETTINGS} - _ADJUSTABLE
+_IN_WORDS = {"own_behaviour": "the task's head or loss computes something else", "teacher": "the teacher is another"}
 
 
 def differences(old: Identity, new: Identity, defaults: Mapping[str, Any] | None = None) -> Changes:
@@ -30,8 +31,8 @@ def is_another_model(changes: Changes) -> bool:
 
 def describe(changes: Changes, sentence: str = "{key} was {old}, is now {new}") -> list[str]:
     return [
-        "the task's head or loss computes something else"
-        if key == "own_behaviour"
+        _IN_WORDS[key]
+        if key in _IN_WORDS
         else sentence.format(key=key, old=shortened(str(old), 100), new=shortened(str(new), 100))
         for key, (old, new) in changes.items()
     ]

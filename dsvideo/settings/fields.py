@@ -120,6 +120,11 @@ class Recipe(Section):
         return "class"
 
     @property
+    def second_weights(self) -> str | None:
+        """A frozen model that the task needs beside the one that trains."""
+        return None
+
+    @property
     def trains_everything(self) -> bool:
         return True
 

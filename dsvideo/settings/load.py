@@ -50,6 +50,7 @@ def read_settings(
 ) -> Settings:
     """`recipes` holds every task's fields. A recipe's file may name another task of the same command."""
     related = {name: kind for name, kind in recipes.items() if kind.command == recipes[task].command}
+    task = _extended(related, task, flags)
     path = _find(related.values(), os.fspath(recipe or default or recipes[task].default_name))
     file = read_yaml_settings(path)
     is_run_config = "format_version" in file
@@ -57,7 +58,8 @@ def read_settings(
     if (named := file.pop("task", task)) not in list(related):
         raise UserError(f"{path} is a recipe for {shown(named)}, not for {task}. Give another --recipe.")
     file.pop("format_version", None)
-    task, recipe_type = named, related[named]
+    task = _extended(related, named, file | dict(flags))
+    recipe_type = related[task]
     flags = {key: plain(value) for key, value in flags.items()}
     _refuse_unknown(recipes, task, file, f" in {path}")
     _refuse_unknown(recipes, task, flags, "")
@@ -83,6 +85,13 @@ def read_settings(
         flags=flags,
         shipped=any(path.parent == kind.shipped for kind in related.values()),
     )
+
+
+def _extended(recipes: Mapping[str, type[Recipe]], task: str, values: Mapping[str, Any]) -> str:
+    """A setting that only an extension of the task has, such as a teacher, chooses that one."""
+    further = values.keys() - recipes[task].model_fields.keys()
+    extensions = (name for name, kind in recipes.items() if issubclass(kind, recipes[task]))
+    return next((name for name in extensions if further & recipes[name].model_fields.keys()), task)
 
 
 def check_version(config: Values, path: Path) -> None:

@@ -16,6 +16,8 @@ from dsvideo.plan.workload import Workload
 from dsvideo.settings.fields import Recipe
 from dsvideo.settings.load import Settings, read_settings, shipped_files
 from dsvideo.settings.rows import wrap_rows
+from dsvideo.tasks.distil.recipe import DistilRecipe
+from dsvideo.tasks.distil.workload import DistilWorkload
 from dsvideo.tasks.finetune.recipe import FinetuneRecipe
 from dsvideo.tasks.finetune.workload import FinetuneWorkload
 from dsvideo.tasks.pretrain.recipe import PretrainRecipe
@@ -37,6 +39,7 @@ TASKS = {
     "pretrain": Entry(PretrainRecipe, PretrainWorkload, "dsvideo.tasks.pretrain.task:PretrainingTask"),
     "finetune": Entry(FinetuneRecipe, FinetuneWorkload, "dsvideo.tasks.finetune.task:ClassificationTask"),
     "timeline": Entry(TimelineRecipe, TimelineWorkload, "dsvideo.tasks.timeline.task:TimelineTask"),
+    "distil": Entry(DistilRecipe, DistilWorkload, "dsvideo.tasks.distil.task:DistillingTask"),
 }
 RECIPES = {name: entry.recipe for name, entry in TASKS.items()}
 
@@ -53,6 +56,11 @@ def shipped_recipes(command: str) -> list[str]:
     return list(shipped_files(recipes_of(command)))
 
 
+def command_for(recipe: str | os.PathLike | None) -> str:
+    """For a plan that names no task. A recipe's name that both commands have means pretraining."""
+    return "finetune" if recipe in {*shipped_recipes("finetune")} - {*shipped_recipes("pretrain")} else "pretrain"
+
+
 def settings_of(kinds: Iterable[type[Recipe]]) -> dict[str, FieldInfo]:
     """Where two tasks have a setting of the same name, the first one's stands for both."""
     return dict(ChainMap(*(kind.model_fields for kind in kinds)))
@@ -63,7 +71,7 @@ def load_settings(
 ) -> Settings:
     """A `default` recipe gives way to the shape of starting weights. One that the user named does not."""
     if task not in TASKS:
-        raise UserError(f"Unknown task {task}.{did_you_mean(str(task), TASKS)} Use {' or '.join(TASKS)}.")
+        raise UserError(f"Unknown task {task}.{did_you_mean(str(task), TASKS)} Use one of {', '.join(TASKS)}.")
     return read_settings(RECIPES, task, recipe, default, flags)
 
 

@@ -4,7 +4,8 @@ import hashlib
 import json
 import math
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import astuple, replace
 from functools import lru_cache
@@ -36,6 +37,7 @@ class FrozenEncoder:
         self.architecture, self.replaces_pixels = architecture, replaces_pixels
         self._cut_for = architecture.encoder.but(patch_size=patch_size or architecture.encoder.patch_size)
         self._lock = threading.Lock()
+        self.busy_seconds = 0.0  # The loop waits for this work too, but it is computing and not loading.
         self._digest = lru_cache(maxsize=2**20)(digest)
 
     @torch.no_grad()
@@ -48,7 +50,9 @@ class FrozenEncoder:
         self._model.to_empty(device=device)
         self._device, self.cache = device, cache
         encoder = self.architecture.encoder
-        made_for = self.architecture.grid if not encoder.rotates else None
+        made_for: Sequence[int] | None = self.architecture.grid if not encoder.rotates else None
+        if self._cut_for != encoder:
+            made_for = (*self.architecture.grid, self._cut_for.patch_size)
         content = hashlib.sha256(json.dumps([encoder.stored(), made_for, str(dtype), device.type]).encode())
         for name, parameter in self._model.named_parameters():
             value = read(name, parameter.shape)
@@ -73,7 +77,9 @@ class FrozenEncoder:
             return np.frombuffer(kept, np.float16).reshape(-1, *self.shape(spec.num_frames, spec.input_size))
         pixels = clips()
         with self._lock:
+            began = time.perf_counter()
             tokens = np.stack([self._encode(clip) for clip in pixels])
+            self.busy_seconds += time.perf_counter() - began
             if key:
                 self.cache.write(key, [tokens.data.cast("B")])
         return tokens

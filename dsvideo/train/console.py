@@ -1,5 +1,6 @@
 """What rank 0 says while it trains."""
 
+import math
 import sys
 import time
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from dsvideo.system.printing import discard_output
 
 _TERMINAL_SECONDS, _FILE_SECONDS = 1, 30  # between two signs of life inside an update
 _BAR_WIDTH = 30
+_SOON_SECONDS = 300
 
 
 class Console:
@@ -38,6 +40,22 @@ class Console:
         if key not in self._warned:
             self._warned.add(key)
             self.say(f"warning: {text}")
+
+    def foretell(self, seconds: float, allowed: float) -> None:
+        """When the run will end, unless that is soon and in time. `allowed` is what --time_limit leaves."""
+        if "end" in self._warned or (seconds < _SOON_SECONDS and math.isinf(allowed)):
+            return
+        self._warned.add("end")
+        moment = time.strftime("%a %d %b %H:%M", time.localtime(time.time() + seconds))
+        text = f"At this pace, and without validation, the run ends in {show_seconds(seconds)}, on {moment}."
+        if seconds > allowed:
+            text += (
+                f" That is past --time_limit, so it will save and stop after about {max(0, allowed) / seconds:.0%} of "
+                "that. Run it again to go on, or let `dsvideo plan --trial --time_limit` find the epochs that fit."
+            )
+        elif math.isfinite(allowed):
+            text += " That is within --time_limit."
+        self.say(text)
 
     def progress(self, what: str, done: int, total: int) -> None:
         """Redrawn in place on a terminal; a plain line now and then in a file."""

@@ -28,7 +28,7 @@ def load_encoder(job: Job, encoder: FrozenEncoder) -> None:
     world, options = job.world, job.settings.options
 
     def from_first_rank(name: str, shape: torch.Size) -> Tensor:
-        value = job.read(name).contiguous() if world.rank == 0 else torch.empty(shape)
+        value = (job.teacher or job).read(name).contiguous() if world.rank == 0 else torch.empty(shape)
         if world.size > 1:
             torch.distributed.broadcast(value := value.to(world.device), src=0)
         return value
@@ -37,6 +37,8 @@ def load_encoder(job: Job, encoder: FrozenEncoder) -> None:
     reserve = 2**28 + 2 * job.other_bytes + (options.keep_checkpoints + 1) * job.checkpoint_bytes
     cache = DiskCache("tokens", options.cache_size, reserve)
     encoder.load(from_first_rank, DTYPES[job.plan.layout.precision], world.device, cache)
+    if job.teacher:
+        job.teacher.release()
 
 
 def encode_once(job: Job, pool: Pool, stop: Stop) -> None:

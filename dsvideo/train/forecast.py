@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
 from dsvideo.errors import UserError
@@ -43,11 +44,14 @@ def make_forecast(
     settings: Settings, machine: Machine, videos: int | None = None, own_task: "Task | None" = None
 ) -> Forecast:
     """For `videos` videos, else for those of `data_path`, else for the recipe's published data set."""
-    start, unknown_start = _starting_architecture(settings)
+    start, unknown_start = _architecture(settings.options.finetune, "dsvideo.train.start:open_named_weights", settings)
+    second, unknown = _architecture(settings.recipe.second_weights, "dsvideo.train.teacher:open_teacher", settings)
+    if unknown:
+        raise UserError(f"{unknown} Give the teacher's folder.")
     settings = follow(settings, start)
     size = _data_size(settings, videos)
     fitted = TASKS[settings.task].workload.assumed(settings.recipe, size.classes)
-    settings, workload = resolve(settings, start, size.videos, fitted)
+    settings, workload = resolve(settings, start, size.videos, fitted, second)
     if own_task:
         workload = own_task.bind(workload).workload
     return Forecast(
@@ -55,20 +59,16 @@ def make_forecast(
     )
 
 
-def _starting_architecture(settings: Settings) -> tuple[Architecture | None, str | None]:
-    """The shape of the starting weights, or else why it is unknown. They may not have been trained yet."""
-    source = settings.options.finetune
+def _architecture(source: str | None, opener: str, settings: Settings) -> tuple[Architecture | None, str | None]:
+    """The shape of some weights, or else why it is unknown. They may not have been trained yet."""
     if not source:
         return None, None
     if not os.path.exists(os.path.expanduser(source)):  # noqa: PTH110, PTH111, as Path's raise on odd names
         if source in HUB_MODELS:
             return Architecture.of(HUB_MODELS[source]), None
         return None, f"{source} is not on this machine, and planning downloads nothing."
-
-    from dsvideo.train.start import open_named_weights
-
     try:
-        return open_named_weights(settings).architecture, None
+        return resolve_name(opener)(settings).architecture, None  # This imports torch.
     except UserError as error:
         return None, str(error)
 

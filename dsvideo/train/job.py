@@ -19,6 +19,7 @@ from dsvideo.tasks.datasets import Datasets
 from dsvideo.tasks.task import Shapes, Task
 from dsvideo.train.console import Console
 from dsvideo.train.start import StartingWeights
+from dsvideo.train.teacher import Teacher
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Job:
     identity: dict[str, Any]  # all that decides the updates, as it is stored with each checkpoint
     start: dict[str, Any] | None  # the record of the checkpoint that the run continues from
     weights: StartingWeights
+    teacher: Teacher | None
     world: World
     console: Console
     provenance: Provenance
@@ -97,4 +99,5 @@ class Job:
     def other_bytes(self) -> int:
         """Of the frozen weights, and of the published ones if those are not a checkpoint's."""
         frozen = sum(map(math.prod, self.frozen_shapes.values()))
-        return 4 * (frozen + self.plan.architecture.parameters) if frozen else 0
+        is_a_link = self.task.published_shapes() == self.task.trained_shapes()
+        return 0 if is_a_link else 4 * (frozen + self.plan.architecture.parameters)

@@ -10,6 +10,7 @@ import torch
 from dsvideo.data.decode.pool import Pool
 from dsvideo.data.sampling.loader import Loader, MicroBatch
 from dsvideo.data.sampling.samples import Slice
+from dsvideo.data.splits.holdout import parse_fold
 from dsvideo.distributed.hardware import peak_memory
 from dsvideo.distributed.stop import Stop
 from dsvideo.engine.engine import Engine
@@ -27,6 +28,7 @@ from dsvideo.train.recorder import Recorder
 
 OnUpdate = Callable[[LogLine], object]
 _PACE_UPDATES = 50  # The time that is left follows the pace of about this many recent updates.
+_SETTLED_UPDATES = 3  # After so many beyond the first, the pace is worth telling.
 
 
 class Loop:
@@ -55,7 +57,10 @@ class Loop:
                 averaged = max(1, min(done - steps.start, _PACE_UPDATES))
                 pace += (row["seconds"] - pace) / averaged
                 self.console.update(row, last, pace * (last - done))
-                self.health.waited(row["data_wait"])
+                if done - steps.start == _SETTLED_UPDATES:
+                    self._foretell(done, pace)
+                if samples.needs_pixels:  # The advice is about decoding.
+                    self.health.waited(row["data_wait"])
                 if done == 1:
                     row |= first_scores
                 if done == last or self._validation_is_due(update):
@@ -77,11 +82,20 @@ class Loop:
         elif not self.job.fold_of:
             self.console.say(f"Done. The weights are in {self.job.folder / WEIGHTS}.")
 
+    def _foretell(self, done: int, pace: float) -> None:
+        """Say once when the whole run will end. Each fold to come, and the last model, count as long as this one."""
+        job = self.job
+        later = job.plan.recipe.fold if job.fold_of else None
+        number, folds = parse_fold(later) if later else (1, 0)
+        left = pace * (job.last - done + (folds - number + 1) * job.last)
+        self.console.foretell(left, self.stop.deadline - time.monotonic())
+
     def _update(self, update: Update, loader: Loader) -> LogLine | None:
         """Make one update and return its metrics, or None if it was abandoned."""
         split = self.plan.split(update.shape)
         steps = split.accumulation_steps
         began, waited, unreadable = time.perf_counter(), 0.0, []
+        encoded = self._encoding_seconds
         for number in range(1, steps + 1):
             asked = time.perf_counter()
             batch = self._fetch(loader)
@@ -95,6 +109,7 @@ class Loop:
             # Wait for the GPU, so that the backward pass is not timed as part of the step.
             torch.cuda.synchronize()
         computed = time.perf_counter()
+        waited = max(0.0, waited - (self._encoding_seconds - encoded))
 
         unreadable = [problem for problems in self.world.gather(unreadable) for problem in problems]
         if error := self.health.unreadable(unreadable, update.videos):
@@ -124,6 +139,10 @@ class Loop:
             "communication": stepping / seconds,
             "peak_memory_bytes": int(peak),
         }
+
+    @property
+    def _encoding_seconds(self) -> float:
+        return self.job.task.encoder.busy_seconds if self.job.task.encoder else 0.0
 
     def _validate_before_training(self) -> LogLine:
         """These scores are logged with the first update, under keys that end in `_start`."""

@@ -23,6 +23,7 @@ from dsvideo.train.job import Job
 from dsvideo.train.leaks import screen
 from dsvideo.train.resolve import follow, resolve
 from dsvideo.train.start import StartingWeights
+from dsvideo.train.teacher import Teacher
 
 
 def prepare(
@@ -39,16 +40,35 @@ def prepare(
     with world.together():
         data = task.read_data(settings.recipe, options, by_content=not resume.began_before_0_3(start))
     weights = fold_of.weights if fold_of else StartingWeights.find(settings, start, world)
+    teacher = Teacher.find(settings, world)
     machine = fold_of.plan.machine if fold_of else find_machine(options, world)
     with world.together():
         settings = follow(settings, weights.architecture)
         size = TASKS[settings.task].workload.size(settings.recipe, data.train)
-        settings, workload = resolve(settings, weights.architecture, size, task.fitted(settings.recipe, data))
+        fitted, second = task.fitted(settings.recipe, data), teacher.architecture if teacher else None
+        settings, workload = resolve(settings, weights.architecture, size, fitted, second)
         plan = make_plan(task.bind(workload).workload, options, machine, size)
         identity = resume.identify(task, data, weights.fingerprint, world.device)
         earlier = weights.provenance(settings, start) if world.rank == 0 else Provenance()
+        if teacher:
+            identity["teacher"], earlier = teacher.fingerprint, earlier | teacher.provenance
     data, provenance, caveats = screen(data, settings, earlier, start, world)
-    job = Job(settings, task, data, plan, path, identity, start, weights, world, console, provenance, caveats, fold_of)
+    job = Job(
+        settings,
+        task,
+        data,
+        plan,
+        path,
+        identity,
+        start,
+        weights,
+        teacher,
+        world,
+        console,
+        provenance,
+        caveats,
+        fold_of,
+    )
     resume.check_same_run(job)
     with world.together():
         if not plan.fits:

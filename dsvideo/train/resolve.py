@@ -25,11 +25,11 @@ def follow(settings: Settings, start: Architecture | None) -> Settings:
 
 
 def resolve(
-    settings: Settings, start: Architecture | None, videos: int, fitted: dict[str, Any]
+    settings: Settings, start: Architecture | None, videos: int, fitted: dict[str, Any], second: Architecture | None
 ) -> tuple[Settings, Workload]:
     """For settings that `follow` the weights. `fitted` are those that follow from the data."""
     recipe = settings.recipe.sized_for(videos)
-    return replace(settings, recipe=recipe), TASKS[settings.task].workload.of(recipe, start, **fitted)
+    return replace(settings, recipe=recipe), TASKS[settings.task].workload.of(recipe, start, second, **fitted)
 
 
 def _followed(settings: Settings, start: Architecture) -> dict[str, Any]:

@@ -83,6 +83,8 @@ class Run:
         world, options, folds = self.world, job.settings.options, job.plan.recipe.folds or 0
         with world.together():
             job.weights.match(job.task, job.start, self.console)
+            if job.teacher and job.task.encoder:
+                self.console.say(job.teacher.match(job.task.encoder.architecture))
             monitor_config(options, job.plan.layout.file, self.folder)  # What it refuses is refused now.
             if world.rank == 0 and not job.has_ended:
                 folds_to_come = sum(not names.fold(self.folder, n + 1).exists() for n in range(folds))

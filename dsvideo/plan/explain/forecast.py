@@ -10,6 +10,7 @@ from dsvideo.plan.cost.speed import DECODE_SECONDS, traffic
 from dsvideo.plan.explain import summary
 from dsvideo.plan.explain.advice import advise
 from dsvideo.plan.explain.command import training_command
+from dsvideo.plan.explain.deadline import epochs_in_time, scaled_settings
 from dsvideo.plan.explain.savings import fewer_tokens, smaller_states
 from dsvideo.plan.hardware.machine import BEST_EFFICIENCY, PEAK_TFLOPS, WORST_EFFICIENCY
 from dsvideo.plan.planner import Plan
@@ -47,6 +48,7 @@ class Forecast:
             "notes": summary.notes(plan, self.settings.options.batch_size) + self._notes(flags),
             "advice": None if plan.fits else advise(plan, self.settings.options),
             "command": self._command(flags) if plan.fits else None,
+            **self._deadline_facts(flags),
         }
 
     def text(self, flags: Mapping[str, Any], timed_on: str | None = None) -> str:
@@ -72,8 +74,32 @@ class Forecast:
             stages = ", ".join(f"ZeRO-{stage} {show_bytes(size)}" for stage, size in facts["traffic_bytes"].items())
             lines["traffic"] = f"per update, each way between {ends}: {stages}"
         verdict = f"It fits. Run it with:\n\n  {facts['command']}" if plan.fits else facts["advice"]
+        if "epochs_in_time" in facts:
+            verdict = self._deadline_verdict(facts)
         notes = "".join(f"\nnote: {note}" for note in facts["notes"])
         return f"{summary.table(lines)}{notes}\n\n{self._memory_table()}\n\n{verdict}"
+
+    def _deadline_facts(self, flags: Mapping[str, Any]) -> dict[str, Any]:
+        """Nothing, unless the run may outlast --time_limit. The epochs are counted at the slowest pace."""
+        plan, limit = self.plan, self.settings.options.time_limit
+        if not (plan.fits and limit and self._longest_seconds > limit):
+            return {}
+        epochs = epochs_in_time(plan, self.videos, lambda short: replace(self, plan=short)._longest_seconds, limit)
+        flags = {name: value for name, value in flags.items() if name != "warmup_epochs"}
+        command = self._command(flags | scaled_settings(plan, epochs)) if epochs else None
+        return {"epochs_in_time": epochs, "command_in_time": command}
+
+    def _deadline_verdict(self, facts: Mapping[str, Any]) -> str:
+        limit, epochs = show_seconds(self.settings.options.time_limit or 0), self.plan.recipe.epochs
+        late = f"It fits in memory, but its {epochs:,} epochs take {self._duration}, and --time_limit is {limit}."
+        whole = "saves and stops at the limit, and goes on when it is run again"
+        if not facts["epochs_in_time"]:
+            return f"{late} No shorter run is sure to end in that time. This one {whole}:\n\n  {facts['command']}"
+        return (
+            f"{late} At the slowest pace, {facts['epochs_in_time']:,} epochs end in that time. Run those, with the "
+            f"warm-up and the decay scaled to match:\n\n  {facts['command_in_time']}\n\n"
+            f"With the recipe's own epochs and warm-up, the run {whole}."
+        )
 
     @property
     def _draws(self) -> int:

@@ -31,13 +31,14 @@ class PretrainingTask(Task[PretrainRecipe]):
         return replace(data, probe=probe, notes=[*data.notes, *probe.notes])
 
     def losses(self, model: Forward, batch: Batch) -> Tensor:
-        clips = batch["clips"]
+        return model(batch["clips"], *self.masks(batch), batch["unscored"], batch.get("paths"))
+
+    def masks(self, batch: Batch) -> list[Tensor]:
+        """The numbers of the visible tokens, and of those that are scored."""
         if "visible" in batch:
-            visible, scored = batch["visible"], batch["scored"]
-        else:
-            among_moving = batch["visible_among_moving"], batch["scored_among_moving"]
-            visible, scored = place_on_motion(clips, self.architecture.encoder, *among_moving)
-        return model(clips, visible, scored, batch["unscored"], batch.get("paths"))
+            return [batch["visible"], batch["scored"]]
+        among_moving = batch["visible_among_moving"], batch["scored_among_moving"]
+        return place_on_motion(batch["clips"], self.architecture.encoder, *among_moving)
 
     def validations(self, data: Datasets, options: Options) -> list[Validation]:
         validations = []

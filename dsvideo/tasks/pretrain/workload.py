@@ -2,10 +2,10 @@
 
 import math
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from dsvideo.errors import UserError
-from dsvideo.parts import Feed, Grid, PixelDecoder
+from dsvideo.parts import Feed, Grid, Head, PixelDecoder
 from dsvideo.plan.schedule import Schedule, updates_per_epoch
 from dsvideo.plan.workload import Workload
 from dsvideo.tasks.pretrain.multigrid import multigrid_phases
@@ -22,7 +22,7 @@ def motion_feed(grid: Grid, mask_ratio: float) -> Feed:
 
 
 class PretrainWorkload(Workload[PretrainRecipe]):
-    head = PixelDecoder
+    head: ClassVar[type[Head]] = PixelDecoder
 
     def check(self) -> None:
         recipe, (slices, rows, columns) = self.recipe, self.grid

@@ -1,0 +1,108 @@
+"""Pretraining from a teacher as the planner sees it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from dsvideo.errors import UserError
+from dsvideo.parts import Architecture, Feed, Head, Stage
+from dsvideo.parts.stages import Pass, Use
+from dsvideo.settings.values import Size
+from dsvideo.tasks.distil.recipe import DistilRecipe
+from dsvideo.tasks.pretrain.workload import PretrainWorkload, motion_feed
+
+
+@dataclass(frozen=True)
+class DistilWorkload(PretrainWorkload):
+    recipe: DistilRecipe
+
+    head = Head
+
+    def check(self) -> None:
+        super().check()
+        assert self.second
+        name, student, teacher = self.recipe.teacher, self.architecture.encoder, self.second.encoder
+        if teacher.tubelet_size != student.tubelet_size:
+            raise UserError(
+                f"A token of {name} has {teacher.tubelet_size} frames, and the student's has {student.tubelet_size}. "
+                f"Give --tubelet_size {teacher.tubelet_size}."
+            )
+        # A table of sinusoids only counts the tokens, so its rows mean other places on any other grid.
+        steps, rows, columns = self.second.grid
+        is_counted = teacher.positions == "fixed" and not teacher.rotates
+        if is_counted and (self.grid[1:] != (rows, columns) or self.grid[0] > steps):
+            size = Size(rows * student.patch_size, columns * student.patch_size)
+            raise UserError(
+                f"{name} knows only a grid of {steps} x {rows} x {columns} tokens, and the student's is "
+                f"{' x '.join(map(str, self.grid))}. Give --input_size {size.height}x{size.width} and at most "
+                f"--num_frames {steps * student.tubelet_size}."
+            )
+        depth = self.recipe.teacher_depth or teacher.depth
+        if depth > teacher.depth or (depth < teacher.depth and not teacher.rotates):
+            raise UserError(
+                f"{name} cannot teach with {depth} of its {teacher.depth} blocks. Leave out --teacher_depth."
+            )
+
+    @cached_property
+    def outside(self) -> Architecture:
+        """The teacher's encoder, for pictures that give it the student's grid."""
+        assert self.second
+        teacher = self.second.under_labels if self.second.head.pools else replace(self.second, head=Head())
+        encoder, (_, rows, columns) = teacher.encoder, self.grid
+        # V-JEPA 2's last blocks serve its own pretraining, and their tokens are worse for a head.
+        depth = self.recipe.teacher_depth or (round(0.75 * encoder.depth) if self._is_whole_vjepa2 else encoder.depth)
+        size = Size(rows * encoder.patch_size, columns * encoder.patch_size)
+        clip = self.architecture.clip.but(input_size=size)
+        return Architecture(clip, encoder.but(depth=depth, keep_tokens=1.0))
+
+    @property
+    def _is_whole_vjepa2(self) -> bool:
+        assert self.second
+        return self.second.encoder.rotates and not self.second.head.pools
+
+    @cached_property
+    def feed(self) -> Feed:
+        visible = motion_feed(self.grid, self.recipe.mask_ratio).visible
+        return Feed(self.tokens, visible, ranked=self.recipe.mask_type == "motion")
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        ours, theirs, visible = self.architecture.encoder.width, self.outside.encoder.width, self.feed.visible
+        projection = _TokenLoss(
+            parameters=(ours + 1) * theirs,
+            largest_tensor=ours * theirs,
+            flops=2 * visible * ours * theirs,
+            working=visible * theirs,
+            handed_back=visible * ours,
+        )
+        return [*self.architecture.stages(self.feed), projection]
+
+    @property
+    def model_parameters(self) -> int:
+        return self.architecture.parameters
+
+    @property
+    def fewer_tokens(self) -> dict[str, Any]:
+        return {}
+
+    @cached_property
+    def held_out(self) -> Self | None:
+        return None
+
+    def __str__(self) -> str:
+        student, teacher, clip = self.architecture.encoder, self.outside.encoder, self.architecture.clip
+        return (
+            f"{self.model_parameters:,} parameters: encoder {student.width} x {student.depth}, "
+            f"frozen teacher {teacher.width} x {teacher.depth}, {clip.num_frames} frames of {clip.input_size}"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _TokenLoss(Stage):
+    """The projection to the teacher's width, and the error in fp32."""
+
+    def training(self, run: Pass) -> Use:
+        return Use(0, self.forward_only(run), run.clips * run.element * self.handed_back)
+
+    def forward_only(self, run: Pass) -> float:
+        return run.clips * self.working * 12
