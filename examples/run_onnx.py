@@ -16,20 +16,26 @@ from PIL import Image
 model_path, video_path = sys.argv[1:]
 session = onnxruntime.InferenceSession(model_path)
 model = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
-size, length, stride = model["input_size"], model["num_frames"], model["sampling_rate"]
+length, rows, columns = session.get_inputs()[0].shape[2:]
+stride = model["sampling_rate"]
 
 
-def centre_square(frame):
-    """Turn the frame upright, scale its short side to the model's size, and cut out the middle."""
+def picture(frame):
+    """Turn the frame upright, and scale it to the model's size. Unless the model takes it whole, cut out the middle."""
     image = frame.to_image().rotate(frame.rotation, expand=True)
-    width, height = (side * size // min(image.size) for side in image.size)
+    width, height = columns, rows
+    if model.get("framing") != "whole":
+        width, height = (
+            max(columns, image.width * rows // image.height),
+            max(rows, image.height * columns // image.width),
+        )
     pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
-    top, left = (height - size) // 2, (width - size) // 2
-    return pixels[top : top + size, left : left + size]
+    top, left = (height - rows) // 2, (width - columns) // 2
+    return pixels[top : top + rows, left : left + columns]
 
 
 with av.open(video_path) as video:
-    frames = [centre_square(frame) for frame in video.decode(video=0)]
+    frames = [picture(frame) for frame in video.decode(video=0)]
     rate = float(video.streams.video[0].average_rate)
 if model["fps"]:  # The model counts frames at its own rate.
     frames = [frames[int(place)] for place in np.arange(0, len(frames) - 0.5, rate / model["fps"])]

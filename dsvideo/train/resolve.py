@@ -25,7 +25,11 @@ def follow(settings: Settings, start: Architecture | None) -> Settings:
 
 
 def resolve(
-    settings: Settings, start: Architecture | None, videos: int, fitted: dict[str, Any], second: Architecture | None
+    settings: Settings,
+    start: Architecture | None,
+    videos: int,
+    fitted: dict[str, Any],
+    second: Architecture | None = None,
 ) -> tuple[Settings, Workload]:
     """For settings that `follow` the weights. `fitted` are those that follow from the data."""
     recipe = settings.recipe.sized_for(videos)

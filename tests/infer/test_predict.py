@@ -41,7 +41,7 @@ def rows(path):
 
 def timeline(problem, outputs, starts=None, classes="ab"):
     starts = np.arange(len(outputs), dtype=float) if starts is None else np.array(starts, float)
-    return Timeline(problem, classes, starts, starts + 1, np.array(outputs))
+    return Timeline(problem, classes, starts, starts + 1, np.array(outputs), problem.present(np.array(outputs)))
 
 
 def test_the_windows_tile_the_recording_and_each_has_its_own_clips_answer(classifier, recording):

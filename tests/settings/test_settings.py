@@ -6,7 +6,7 @@ import yaml
 from dsvideo import UserError
 from dsvideo.settings.units import parse_bytes, parse_seconds
 from dsvideo.tasks import RECIPES, load_settings, shipped_recipes
-from dsvideo.train.resolve import resolve
+from dsvideo.train.resolve import follow, resolve
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_a_bad_recipe_is_refused_with_the_cause(read, text, message):
 
 
 def model_of(settings, start=None):
-    return resolve(settings, start, videos=1000, fitted={})[1].architecture
+    return resolve(follow(settings, start), start, videos=1000, fitted={})[1].architecture
 
 
 def test_a_size_by_flag_replaces_the_files_widths():
