@@ -56,13 +56,12 @@ class Footage:
     def overlaps(self, stretches: np.ndarray, slack: float = _TOUCHING) -> np.ndarray:
         """Which of `stretches` share more than `slack` with this footage, or a quarter of their length if less."""
         ours, margins = self._stretches, np.minimum(slack, (stretches["end"] - stretches["start"]) / 4)
-
-        def line(keys: np.ndarray, times: np.ndarray) -> np.ndarray:  # Complex numbers sort by both of their parts.
-            return np.stack([np.searchsorted(ours["key"], keys), times], axis=1).view(complex)[:, 0]
-
-        begun = np.searchsorted(line(ours["key"], ours["start"]), line(stretches["key"], stretches["end"] - margins))
-        latest = np.append(np.zeros(1, STRETCH), ours)[begun]
-        return (latest["key"] == stretches["key"]) & (latest["end"] > stretches["start"] + margins)
+        # Complex numbers sort by both of their parts, so this finds the latest of ours that begins before each ends.
+        ends = stretches["key"].astype(complex)
+        ends.imag = stretches["end"] - margins
+        latest = np.searchsorted(ours["key"] + 1j * ours["start"], ends)
+        same_recording = np.insert(ours["key"], 0, UNREADABLE)[latest] == stretches["key"]
+        return same_recording & (np.insert(ours["end"], 0, 0)[latest] > stretches["start"] + margins)
 
     def shares_recording(self, stretches: np.ndarray) -> np.ndarray:
         return np.isin(stretches["key"], self._stretches["key"])

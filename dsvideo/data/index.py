@@ -213,12 +213,12 @@ class VideoIndex:
         for bounds, others, slack in ((frames, times, 1000), (times, frames, 50)):  # Bounds count in thousandths.
             rows = np.flatnonzero((others == EVERY_SECOND).all(axis=1) & self.labelled)
             shown = np.asarray(np.rec.fromarrays([recordings[rows], *np.round(1000 * bounds[rows].T)], STRETCH))
-            _, places = joined(shown, slack=1)
+            places = joined(shown, slack=1)[1]
             meets_another = np.bincount(places)[places] > 1
             rows, shown = rows[meets_another], shown[meets_another]
-            own, classes = targets[self._labels[rows]], targets[labels[rows]]
-            for number in np.flatnonzero(own.any(axis=0)):
-                classes[:, number] |= Footage(shown[own[:, number]]).overlaps(shown, slack)
+            own, classes = self._labels[rows], targets[labels[rows]]
+            for number in np.flatnonzero(targets[np.unique(own)].any(axis=0)):
+                classes[:, number] |= Footage(shown[targets[own, number]]).overlaps(shown, slack)
             grown = (classes != targets[labels[rows]]).any(axis=1)
             labels[rows[grown]] = len(targets) + np.arange(grown.sum())
             targets = np.concatenate([targets, classes[grown]])

@@ -28,8 +28,6 @@ def cut_into_segments(index: VideoIndex, seconds: float, workers: int = 0) -> Vi
     A remainder of less than half a segment joins the last one. A video that is short or unreadable stays as it is.
     `workers` processes look up the lengths; with 0, this process does.
     """
-    if not 0 < seconds < math.inf:
-        raise UserError(f"--segment_seconds is {seconds:g}. Give a length above 0, such as 10.")
     extents = np.array(list(_extents(index, seconds, workers))).reshape(-1, 2)
     counts = np.maximum(1, np.floor((extents[:, 1] - extents[:, 0]) / seconds + 0.5))
     if counts.sum() > MAX_SEGMENTS:

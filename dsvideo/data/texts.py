@@ -1,8 +1,9 @@
 """Millions of short strings in little memory, and how they appear in a spreadsheet or a message."""
 
+import io
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import Self, TypeVar
 
 import numpy as np
@@ -22,16 +23,19 @@ class Texts:
 
     def __init__(self, block: bytes, starts: np.ndarray | None = None) -> None:
         """Each string in `block` ends with a zero byte."""
+        self._is_whole = starts is None
         if starts is None:
-            ends = np.flatnonzero(np.frombuffer(block, np.uint8) == 0)
-            starts = np.zeros(len(ends), np.min_scalar_type(len(block)))
-            starts[1:] = ends[:-1] + 1
+            data, offset = np.frombuffer(block, np.uint8), np.min_scalar_type(len(block))
+            ends = (np.flatnonzero(data[at : at + 2**20] == 0) + at + 1 for at in range(0, len(data), 2**20))
+            starts = np.concatenate([[0], *ends], dtype=offset, casting="unsafe")[:-1]  # Parts need little room.
         self.block = block
         self._starts = starts
 
     @classmethod
-    def of(cls, strings: Iterable[str]) -> Self:
-        return cls(b"".join(map(_pack, batches(strings))))
+    def of(cls, strings: Iterable[str], encoding: str = "utf-8") -> Self:
+        block = io.BytesIO()  # This gives its bytes away without a copy.
+        block.writelines(_pack(batch, encoding) for batch in batches(strings))
+        return cls(block.getvalue())
 
     @classmethod
     def blank(cls, count: int) -> Self:
@@ -63,6 +67,9 @@ class Texts:
 
     def all_raw(self) -> Iterator[bytes]:
         block = self.block
+        if self._is_whole:  # Splitting is several times as fast as searching.
+            parts = pairwise([*self._starts[::512].tolist(), len(block)])
+            return chain.from_iterable(block[start : end - 1].split(b"\0") for start, end in parts)
         return (block[start : block.index(0, start)] for start in self._starts.data)
 
     def select(self, places: np.ndarray) -> Self:
@@ -81,11 +88,11 @@ class Texts:
 
 def to_columns(rows: Iterable[Sequence[str]], width: int) -> list[Texts]:
     """Packs rows of `width` cells a batch at a time, so that the cells never all exist as objects."""
-    blocks = [bytearray() for _ in range(width)]
+    blocks = [io.BytesIO() for _ in range(width)]
     for batch in batches(rows):
         for block, cells in zip(blocks, zip(*batch, strict=True), strict=True):
-            block.extend(_pack(cells))
-    return [Texts(bytes(blocks.pop(0))) for _ in range(width)]
+            block.write(_pack(cells))
+    return [Texts(block.getvalue()) for block in blocks]
 
 
 def batches(items: Iterable[Item], size: int = 512) -> Iterator[list[Item]]:
@@ -118,5 +125,5 @@ def some(names: Sequence[str], quote: str = '"') -> str:
     return f"{shown} and {len(names) - 3:,} more" if len(names) > 3 else shown
 
 
-def _pack(strings: Sequence[str]) -> bytes:
-    return "\0".join(strings).encode("utf-8", "surrogateescape") + b"\0"
+def _pack(strings: Sequence[str], encoding: str = "utf-8") -> bytes:
+    return "\0".join(strings).encode(encoding, "surrogateescape") + b"\0"

@@ -19,10 +19,9 @@ from dsvideo.data.decode.reader import DecodeError, Reader
 from dsvideo.data.decode.span import OutOfRange, Span
 from dsvideo.data.decode.track import Track
 from dsvideo.data.video import Video
-from dsvideo.errors import UnreadableVideo, UserError, did_you_mean
+from dsvideo.errors import UnreadableVideo, UserError
 
 MISSING = "there is no such file"
-DECODERS = ("auto", "decord", "pyav")
 Transform = Callable[[np.ndarray], np.ndarray]
 T = TypeVar("T")
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -113,9 +112,6 @@ def states_no_rate(path: Path) -> bool:
 
 
 def check_decoder(decoder: str) -> None:
-    if decoder not in DECODERS:
-        hint = did_you_mean(decoder, DECODERS)
-        raise UserError(f"Unknown decoder {decoder}.{hint} Choose from {', '.join(DECODERS)}.")
     if decoder == "decord" and importlib.util.find_spec("decord") is None:
         raise UserError("decord is not installed. Use --decoder auto, which gives the same frames.")
 

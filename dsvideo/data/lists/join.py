@@ -1,6 +1,7 @@
 """Joins listings into one index."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from dsvideo.data.index import CUT_FRAMES, EVERY_FRAME, EVERY_SECOND, VideoIndex
 from dsvideo.data.lists.classes import count_doubts, doubts, merge_classes, relabel
 from dsvideo.data.lists.labels import MULTI_LABEL
 from dsvideo.data.lists.listing import Listing
-from dsvideo.data.texts import Texts, batches
+from dsvideo.data.texts import Texts
 from dsvideo.data.video import NO_LABEL
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import LabelKind, Reading
@@ -87,8 +88,7 @@ def _below_one_folder(listing: Listing) -> tuple[str, Texts]:
         root, names = "", [os.path.normpath(name if name.startswith("/") else root + name) for name in names]
     shared = os.path.commonprefix(names)  # noqa: RUF071, as the next line cuts it back to a folder
     shared = shared[: shared.rfind("/") + 1]
-    below = (name[len(shared) :] for name in names)
-    return root + shared, Texts(b"".join(os.fsencode("\0".join(batch) + "\0") for batch in batches(below)))
+    return root + shared, Texts.of((name[len(shared) :] for name in names), sys.getfilesystemencoding())
 
 
 def _join_ranges(parts: Sequence[np.ndarray | None], counts: Sequence[int], whole: np.ndarray) -> np.ndarray:

@@ -42,8 +42,6 @@ class Holdout:
         flags = [flag for flag, value in given.items() if value]
         if len(flags) > 1:
             raise UserError(f"{flags[0]} and {flags[1]} both choose the validation videos. Give one of them.")
-        if self.val_share and not 0 < self.val_share < 1:
-            raise UserError(f"--val_share is {self.val_share:g}. Give a share between 0 and 1, such as 0.2.")
         if self.fold:
             parse_fold(self.fold)
 

@@ -45,10 +45,9 @@ def test_segments_keep_their_row_and_stop_at_the_end_of_the_file(root):
     assert cut_into_segments(index, 1000).fingerprint == index.fingerprint
 
 
-@pytest.mark.parametrize(("seconds", "message"), [(0, "above 0"), (1e-9, "over the limit")])
-def test_absurd_lengths_are_refused(root, seconds, message):
-    with pytest.raises(UserError, match=message):
-        cut_into_segments(read(root, "long.mp4\n"), seconds)
+def test_too_many_segments_are_refused(root):
+    with pytest.raises(UserError, match="over the limit"):
+        cut_into_segments(read(root, "long.mp4\n"), 1e-9)
 
 
 def test_only_long_videos_get_the_note(root):

@@ -183,7 +183,6 @@ def test_a_tiny_share_still_holds_out_a_video_and_names_absent_classes(root):
 @pytest.mark.parametrize(
     ("content", "flags", "message"),
     [
-        ("a.mp4\n", {"val_share": 20}, "--val_share is 20"),
         ("a.mp4\n", {"fold": "0/5"}, '--fold is "0/5"'),
         ("a.mp4\n", {"fold": "1/1"}, '--fold is "1/1"'),
         ("a.mp4\n", {"fold": "1/2", "val_share": 0.2}, "Give one of them"),
