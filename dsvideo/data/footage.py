@@ -3,16 +3,17 @@
 import base64
 import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import lru_cache
 from itertools import chain
 from typing import Self
 
 import numpy as np
 
 from dsvideo.data.content import UNREADABLE, Origin, origin
-from dsvideo.data.decode.length import extent
+from dsvideo.data.decode.length import duration, extent
 from dsvideo.data.texts import batches
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo
@@ -29,15 +30,22 @@ def stretches_of(videos: Iterable[Video], paths: Iterable[str]) -> np.ndarray:
     with ThreadPoolExecutor(_READERS) as threads:
         found = threads.map(lambda part: [*map(origin, part)], batches(distinct, 256))
         origins = dict(zip(distinct, chain.from_iterable(found), strict=True))
-    return np.fromiter((_stretch(video, origins[video.path]) for video in videos), STRETCH)
+    seconds = lru_cache(1024)(duration)
+    return np.fromiter((_stretch(video, origins[video.path], seconds) for video in videos), STRETCH)
 
 
-def _stretch(video: Video, whole: Origin) -> Origin:
-    start, end = video.start_time, video.end_time or math.inf
-    if video.is_counted and whole.key != UNREADABLE:
+def _stretch(video: Video, whole: Origin, seconds: Callable[[Video], float]) -> Origin:
+    """A recording that states no rate is counted at its nominal one, whatever --recorded_fps says."""
+    start, end, pace = video.start_time, video.end_time or math.inf, 1.0
+    if (video.is_counted or video.is_timed) and whole.key != UNREADABLE:
         with suppress(UnreadableVideo):
-            start, end = extent(video)
-    return Origin(whole.key, whole.start + start, min(whole.end, whole.start + end))
+            if video.is_counted:
+                start, end = extent(video)
+            if whole.end < math.inf:  # A copy may play at another rate than the stretch that it shows.
+                pace = (whole.end - whole.start) / seconds(video.whole)
+            elif video.recorded_fps:
+                pace = seconds(Video(video.path)) / seconds(video.whole)
+    return Origin(whole.key, whole.start + pace * start, min(whole.end, whole.start + pace * end))
 
 
 class Footage:

@@ -5,6 +5,7 @@ import zlib
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
+from dsvideo.data.content import mark, origin
 from dsvideo.data.index import VideoIndex
 from dsvideo.data.video import IMAGE_SUFFIXES
 
@@ -59,15 +60,20 @@ def _sampled_rows(index: VideoIndex) -> list[int]:
 
 
 def _content_checksum(path: Path) -> int | None:
-    """It covers the file's size and a few bytes from its middle. One image stands for a folder of frames."""
+    """It covers the file's size and a few bytes from its middle. One image stands for a folder of frames.
+
+    A prepared copy counts without its mark, which a second `prepare` adds to the copies of earlier releases.
+    """
     try:
         if path.is_dir():
             path = min(file for file in path.iterdir() if file.suffix.lower() in IMAGE_SUFFIXES and file.name[0] != ".")
         if not path.is_file():
             return None
         with path.open("rb") as file:
-            size = file.seek(0, os.SEEK_END)
+            size, ending = file.seek(0, os.SEEK_END), mark(origin(str(path)))
+            file.seek(max(0, size - len(ending)))
+            size -= len(ending) if file.read() == ending else 0
             file.seek(max(0, size - SAMPLED_BYTES) // 2)
-            return zlib.crc32(str(size).encode() + file.read(SAMPLED_BYTES))
+            return zlib.crc32(str(size).encode() + file.read(min(size, SAMPLED_BYTES)))
     except (OSError, ValueError):
         return None

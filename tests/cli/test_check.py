@@ -174,7 +174,6 @@ def test_a_file_that_seeking_misreads_is_named(tmp_path, capsys, monkeypatch, ma
 
 
 def test_long_files_that_are_slow_are_named_and_prepare_cures_them(tmp_path, capsys, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for module in (scan, track):
         monkeypatch.setattr(module, "LONG_FRAMES", 35)
     for name in ("a.mp4", "b.mkv", "c.ts"):

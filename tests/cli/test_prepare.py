@@ -10,15 +10,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from dsvideo.cli import main
 from dsvideo.data.decode.read import read_frames
+from dsvideo.data.footage import Footage
 from dsvideo.data.lists.read import read_index
 from dsvideo.data.splits.groups import group_numbers
-from dsvideo.data.splits.read import split_names
+from dsvideo.data.splits.read import read_splits, split_names
 from dsvideo.data.tools.copies import Copies
 from dsvideo.data.video import Video
 from dsvideo.errors import UserError
+from dsvideo.runs.videos import describe_change, take_sample
+from dsvideo.settings.reading import Reading
 from dsvideo.system.files import locking
 from tests.data.decode.films import VideoInfo, numbers, picture, probe, write
 
@@ -175,15 +179,40 @@ def test_copies_answer_for_their_originals_and_earlier_ones_learn_to(out, tmp_pa
 
     as_an_earlier_release_left_it(out)
     assert content(out) == content(source)
+    stored_by_a_run = take_sample(read_index([out]))
+    del stored_by_a_run["digest"]
     for _ in range(2):
         assert prepare(source, "--output_dir", out) == 0
         assert "0 encoded, 4 already there" in capsys.readouterr().out
         assert {path: path.read_bytes() for path in marked} == marked
+    assert describe_change("data_path", read_index([out]), stored_by_a_run) is None
 
     (tmp_path / "again.csv").write_text(f"path,offset,total\n{read_index([out])[1].path},3,5\n")
     source.write_text("path,offset,total\nb.mp4,10,5\n")
     assert prepare(tmp_path / "again.csv", "--output_dir", tmp_path / "again") == 0
     assert_same_footage(tmp_path / "again", source)
+
+
+@pytest.mark.parametrize("flags", [[], ["--recorded_fps", 4]])
+def test_ranges_of_a_recording_without_a_rate_are_known_at_any_given_rate_and_in_copies(out, tmp_path, flags):
+    (tmp_path / "frames").mkdir()
+    for number in range(24):
+        Image.fromarray(picture(number)).save(tmp_path / f"frames/{number}.png")
+    rows = ["frames,0,8,,", "frames,8,8,,", "frames,,,4,6" if flags else "frames,16,8,,"]
+    (tmp_path / "list.csv").write_text("\n".join(["path,offset,total,start_time,end_time", *rows]))
+    (tmp_path / "thirds.csv").write_text("path,offset,total\nframes,0,8\nframes,8,8\nframes,16,8")
+    assert prepare(tmp_path / "list.csv", "--output_dir", out, *flags) == 0
+    thirds = read_index([tmp_path / "thirds.csv"]).stretches
+    for index in (read_index([tmp_path / "list.csv"], Reading(recorded_fps=4)), read_index([out])):
+        assert [Footage(thirds[[row]]).overlaps(index.stretches).tolist() for row in range(3)] == np.eye(3).tolist()
+
+
+def test_test_videos_validate_in_a_copy_exactly_if_they_do_in_the_original(data, out, tmp_path):
+    (data / "val").rename(data / "test")
+    (data / "all.csv").write_text("path,label,split\ntrain/sit/a.mp4,0,train\ntest/sit/a.mp4,0,test\n")
+    for source, copy, validated in ((data / "all.csv", out, 1), (data, tmp_path / "of_folders", 0)):
+        assert prepare(source, "--output_dir", copy) == 0
+        assert len(read_splits([source]).val or ()) == len(read_splits([copy]).val or ()) == validated
 
 
 def test_the_lists_of_an_earlier_release_take_in_new_videos(data, out):

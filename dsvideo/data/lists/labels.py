@@ -7,7 +7,7 @@ import numpy as np
 
 from dsvideo.data.lists.listing import LISTED_LABELS, Listing
 from dsvideo.data.tables.cells import are_numbers, is_whole, no_value, to_list, to_number, to_tick, to_whole
-from dsvideo.data.tables.headings import NO_HEADER
+from dsvideo.data.tables.headings import NO_HEADER, plain
 from dsvideo.data.texts import Texts
 from dsvideo.data.video import NO_LABEL
 from dsvideo.errors import UserError
@@ -55,7 +55,9 @@ def read_declared(listing: Listing, reading: Reading) -> Listing:
         listing = listing.but(columns=listing.columns | {listing.roles["label"]: either})
     if not declared and (labels.filled() & names.filled()).any():  # The second names are some other property.
         return listing.ignoring("class")
-    return listing.having_used("class").but(declared=declared)
+    # To regression, a category is no name of the number beside it, so a copy has to keep the column.
+    is_kept = reading.any_labels and plain(listing.roles["class"]) in ("category", "action")
+    return (listing if is_kept else listing.having_used("class")).but(declared=declared)
 
 
 def _may_be_measurements(labels: Texts, names: Texts) -> bool:

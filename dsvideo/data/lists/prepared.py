@@ -17,6 +17,7 @@ class Prepared(BaseModel):
     data: list[str] = []
     short_side_size: int = 0
     fps: float | None = None
+    from_tables: bool = False  # Whether a column marked the test videos, and not a folder or a list of their own.
 
 
 def read_prepared(folder: Path) -> Prepared | None:

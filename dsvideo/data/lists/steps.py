@@ -61,7 +61,7 @@ def _only_videos(listing: Listing) -> Listing:
     if "" in listing.names:
         nameless = faulty = np.array([not name for name in listing.names])
         if listing.declared or listing.header.written_by_us:  # A number and a name alone declare a class.
-            others = listing.having_used("label", headings=("label", "class")).columns.values()
+            others = listing.having_used("label", "class", headings=("label",)).columns.values()
             faulty = nameless & np.any([column.filled() for column in others], axis=0)
         listing.refuse(faulty, " has no path. Fill it in or remove the line.")
         listing = listing.select(~nameless)
@@ -89,7 +89,7 @@ def _read_labels(listing: Listing, reading: Reading, known: Sequence[str]) -> Li
 
 def _note_other_columns(listing: Listing) -> Listing:
     listing = listing.but(columns={name: column for name, column in listing.columns.items() if column.filled().any()})
-    unused = ", ".join(name for name in listing.columns if name not in (CUT_FROM, CUT_FRAMES, LISTED_LABELS))
-    if unused:
+    used = CUT_FROM, CUT_FRAMES, LISTED_LABELS, listing.declared and listing.roles.get("class")
+    if unused := ", ".join(name for name in listing.columns if name not in used):
         return listing.noting(f"{listing.source}: not read as a path, label, range or split: {unused[:400]}.")
     return listing

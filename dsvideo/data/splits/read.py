@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -13,6 +14,7 @@ from dsvideo.data.footage import Footage
 from dsvideo.data.index import VideoIndex
 from dsvideo.data.lists.folders import find_splits
 from dsvideo.data.lists.join import join_listings
+from dsvideo.data.lists.prepared import Prepared, read_prepared
 from dsvideo.data.lists.read import each_source, read_index, read_source
 from dsvideo.data.lists.steps import Source
 from dsvideo.data.splits.groups import group_values
@@ -65,7 +67,7 @@ def read_splits(
         val = read_index(holdout.val_path if len(holdout.val_path) else with_val, reading, classes=known, split="val")
         notes += val.notes
     if with_test:
-        stands_in = val is None and (or_test or not all(map(_has_split_folders, with_test)))
+        stands_in = val is None and (or_test or not all(map(has_split_folders, with_test)))
         try:  # Test videos often come without labels, or have not been downloaded. That must not stop training.
             test = read_index(with_test, reading, classes=known, split="val" if stands_in else "test")
             if stands_in and train.labelled.all() and not or_test:
@@ -111,8 +113,13 @@ def split_names(source: Any, reading: Reading | None = None) -> tuple[str, ...]:
     return tuple(name for name in ("train", "val", "test") if name in names)
 
 
-def _has_split_folders(source: Source) -> bool:
-    return isinstance(source, Path) and len(find_splits(source)) > 1
+def has_split_folders(source: Source) -> bool:
+    """A prepared folder answers for the data that it was made from."""
+    if not (isinstance(source, Path) and len(find_splits(source)) > 1):
+        return False
+    with suppress(UserError):
+        return not (read_prepared(source) or Prepared()).from_tables
+    return True
 
 
 def _divide(index: VideoIndex, holdout: Holdout) -> tuple[VideoIndex, VideoIndex, list[str]]:

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import sys
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,7 +17,7 @@ import av
 from dsvideo.data.content import UNREADABLE, Origin, mark, origin
 from dsvideo.data.decode.demux import open_local
 from dsvideo.data.decode.length import extent
-from dsvideo.data.decode.read import with_reader
+from dsvideo.data.decode.read import states_no_rate, with_reader
 from dsvideo.data.decode.reader import Reader
 from dsvideo.data.decode.span import Span
 from dsvideo.data.footage import stretches_of
@@ -142,6 +143,8 @@ def _tags(copy: Path) -> dict[str, str]:
 
 
 def _mark_of(original: Video) -> bytes:
+    if original.recorded_fps and states_no_rate(Path(original.path)):  # Then the mark's end gives the copy's pace.
+        original = replace(original, total=original.total or sys.maxsize)
     return mark(Origin(*stretches_of([original], [original.path])[0].tolist()))
 
 

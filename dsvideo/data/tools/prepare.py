@@ -14,7 +14,7 @@ from dsvideo.data.lists.folders import LIST_SUFFIXES
 from dsvideo.data.lists.listing import SPLITS
 from dsvideo.data.lists.prepared import SETTINGS, Prepared, read_prepared
 from dsvideo.data.lists.read import read_index
-from dsvideo.data.splits.read import split_names
+from dsvideo.data.splits.read import has_split_folders, split_names
 from dsvideo.data.tools.copies import PARTIAL, Copies, original_of
 from dsvideo.data.tools.prepared_lists import UNREADABLE, Lists
 from dsvideo.data.video import Video
@@ -59,7 +59,8 @@ def prepare(sources: Sequence[str], reading: Reading, copies: Copies, workers: i
         folder.mkdir(parents=True, exist_ok=True)
     with locking(folder / SETTINGS), writing(folder):
         _refuse_other_content(folder, settings)  # Another command may have finished here in the meantime.
-        write_text(folder / SETTINGS, json.dumps(settings.model_dump(), indent=2))
+        if not (folder / SETTINGS).exists():  # Runs on this folder rely on what it said at first.
+            write_text(folder / SETTINGS, json.dumps(settings.model_dump(), indent=2))
         lists = Lists(splits, copies)
         lists.adopt_earlier()
         if lists.present() != splits.keys():  # Without lists, a half-done folder would pass for a smaller data set.
@@ -123,7 +124,9 @@ def _settings(sources: Sequence[str], copies: Copies) -> Prepared:
     data = [Path(source).expanduser().resolve() for source in sources]
     for source in filter(copies.folder.is_relative_to, data):
         raise UserError(f"{copies.folder} lies inside the data, {source}. Choose an --output_dir outside it.")
-    return Prepared(data=list(map(str, data)), short_side_size=copies.short_side_size, fps=copies.fps)
+    from_tables = not any(has_split_folders(source) or _named_split(str(source), sources) == "test" for source in data)
+    size, fps = copies.short_side_size, copies.fps
+    return Prepared(data=list(map(str, data)), short_side_size=size, fps=fps, from_tables=from_tables)
 
 
 def _refuse_other_content(folder: Path, settings: Prepared) -> None:

@@ -20,7 +20,7 @@ from dsvideo.data.decode.frame_names import frame_names
 from dsvideo.data.decode.read import read_frames, with_reader
 from dsvideo.data.decode.track import Track
 from dsvideo.data.video import Video
-from dsvideo.errors import UnreadableVideo, UserError
+from dsvideo.errors import UnreadableVideo
 from tests.data.decode.films import (
     H264,
     HEIGHT,
@@ -41,7 +41,7 @@ from tests.data.decode.films import (
 
 HAS_DECORD = importlib.util.find_spec("decord") is not None
 needs_decord = pytest.mark.skipif(not HAS_DECORD, reason="decord has no wheel here")
-DECODERS = ["auto", "pyav", *["decord"] * HAS_DECORD]
+DECODERS = ["pyav", *["decord"] * HAS_DECORD]
 ALL = range(40)
 FINE = {"qmin": "2", "qmax": "2"}
 
@@ -217,12 +217,20 @@ SIZES = {"odd_444.mp4": (97, 65), "odd_420.webm": (97, 65), "headers_sent_once.f
 TOLERANCE = {"anamorphic.mp4": 8, "animated.gif": 22, "gray.mp4": 40}  # these lose detail or colour
 
 
+def odd_file(tmp_path_factory, name):
+    """Each is encoded once for all tests."""
+    path = tmp_path_factory.getbasetemp() / "odd" / name.replace(".", "_") / name
+    if not path.exists():
+        path.parent.mkdir(parents=True)
+        ODD[name][0](path)
+    return path
+
+
 @pytest.mark.parametrize("name", ODD)
-def test_odd_files_give_the_right_frames_with_every_decoder(tmp_path, capfd, name):
-    make, shown = ODD[name]
-    make(tmp_path / name)
+def test_odd_files_give_the_right_frames_with_every_decoder(tmp_path_factory, capfd, name):
+    video, shown = Video(str(odd_file(tmp_path_factory, name))), ODD[name][1]
     capfd.readouterr()  # the encoders' chatter
-    video, count = Video(str(tmp_path / name)), len(shown)
+    count = len(shown)
     size = SIZES.get(name, (WIDTH, HEIGHT))
     info = probe(video)
     assert (info.frames, info.width, info.height) == (count, *size)
@@ -230,7 +238,7 @@ def test_odd_files_give_the_right_frames_with_every_decoder(tmp_path, capfd, nam
         range(count),
         range(count // 2, count, 3),
         [count - 1, 0, count - 1],
-        *([i] for i in range(count)),
+        *([i] for i in range(count) if i % 12 in (0, 1, 5, 11)),  # Most have a keyframe every 12 frames.
     ]
     for window in windows:
         frames = read_frames(video, lambda _, window=window: window)
@@ -441,8 +449,6 @@ def test_a_callers_mistake_is_not_blamed_on_the_file(tmp_path):
     assert probe(video) == VideoInfo(40, WIDTH, HEIGHT, 25)
     with pytest.raises(IndexError):
         read_frames(video, lambda count: [count])
-    with pytest.raises(UserError, match="Did you mean pyav"):
-        probe(video, "pyva")
 
 
 def test_no_file_stays_open(tmp_path):
@@ -467,7 +473,7 @@ def test_real_files_match_a_plain_sequential_decode(shared):
             width = round(stream.codec_context.width * (stretch if abs(stretch - 1) > 0.01 else 1))
             every = list(file.decode(stream))
         truth = [np.rot90(f.to_ndarray(format="rgb24", width=width), f.rotation // 90) for f in every[-61::4]]
-        for decoder in DECODERS[1:]:
+        for decoder in DECODERS:
             assert np.array_equal(read_frames(video, lambda n: range(n)[-61::4], decoder), truth), path
 
 

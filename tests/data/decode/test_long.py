@@ -1,6 +1,7 @@
 """Long recordings, which are scanned once and then read by offset. Here a recording counts as long from 20 frames."""
 
 import os
+import shutil
 from contextlib import closing
 
 import av
@@ -14,7 +15,7 @@ from dsvideo.data.decode.read import read_frames, with_reader
 from dsvideo.data.decode.track import Track
 from dsvideo.data.video import Video
 from tests.data.decode.films import NO_B_FRAMES, numbers, probe, write
-from tests.data.decode.test_decode import ODD
+from tests.data.decode.test_decode import ODD, odd_file
 
 FILES = [name for name, (_, shown) in ODD.items() if len(shown) > 20 and name != "frames"]
 FROM_THE_START = "decoded from the start"
@@ -36,6 +37,7 @@ SLOW = {
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    TABLES.folder.mkdir(parents=True)
 
 
 @pytest.fixture
@@ -53,11 +55,10 @@ def why_slow(video):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_long_files_give_the_pixels_of_a_plain_decode(tmp_path, everything_is_long, name):
-    make, shown = ODD[name]
-    make(tmp_path / name)
-    video = Video(str(tmp_path / name))
-    with closing(Track(tmp_path / name, careful=True)) as careful:
+def test_long_files_give_the_pixels_of_a_plain_decode(tmp_path_factory, everything_is_long, name):
+    path, shown = odd_file(tmp_path_factory, name), ODD[name][1]
+    video = Video(str(path))
+    with closing(Track(path, careful=True)) as careful:
         truth = np.stack(list(careful.read(range(len(shown)))))
     for start in range(0, len(shown), 3):
         assert np.array_equal(read_frames(video, lambda count, start=start: range(start, count, 17)), truth[start::17])
@@ -78,7 +79,7 @@ def test_after_its_first_use_a_clip_reads_only_its_own_packets(tmp_path, monkeyp
 
 def test_short_files_leave_nothing_in_the_cache(tmp_path):
     probe(Video(str(write(tmp_path / "a.mp4"))))
-    assert not TABLES.folder.exists()
+    assert not list(TABLES.folder.iterdir())
 
 
 def test_a_replaced_file_is_scanned_again_even_with_its_old_date(tmp_path, everything_is_long):
@@ -102,6 +103,7 @@ def test_a_damaged_entry_is_made_again(tmp_path, everything_is_long):
 
 
 def test_a_cache_that_cannot_be_written_costs_only_speed(tmp_path, everything_is_long):
+    shutil.rmtree(tmp_path / "cache")
     (tmp_path / "cache").write_text("in the way")
     video = Video(str(write(tmp_path / "a.mp4")))
     assert numbers(read_frames(video, lambda _: [7, 38])) == [7, 38]

@@ -6,6 +6,8 @@ import sys
 import unicodedata
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dsvideo.data.lists.read import read_index
 from dsvideo.data.video import NO_LABEL, Video
@@ -23,31 +25,29 @@ def lines(pattern, end="\n"):
 
 CLEAN = lines("{} {}")
 SPELLINGS = {
-    "clean": CLEAN,
-    "commas": lines("{},{}"),
-    "tabs": lines("{}\t{}"),
-    "semicolons": lines("{} ; {};;"),
-    "quotes": lines('"{}","{}"'),
-    "single quotes": lines("'{}' {}"),
-    "crlf": lines("{} {} ", "\r\n"),
-    "cr": lines("{} {}", "\r"),
-    "blank lines": "\n,,\n" + lines("  {} {}", "\n\n"),
-    "floats": lines("{} {}.0"),
-    "header": "Video Path,Label\n" + lines('"{}",{}'),
-    "spaced header": "path label\n" + CLEAN,
     "unknown header": "Datei;Klasse\n" + lines('"{}";{}'),
     "label first": "class_id\tsize\tfile\n" + lines("{1}\t9\t{0}"),
-    "title": "Training list 2024\n# by Ana\n\n" + CLEAN,
-    "title and header": "My videos,,\n\nsep=;\npath;label\n" + lines('"{}";{}'),
-    "footer": CLEAN + "Total 3\n",
-    "footer and header": "path,label\n" + lines('"{}",{}') + "Total,3\n",
+    "spaced header": "path label\n" + CLEAN,
+    "single quotes": lines("'{}' {}"),
+    "padding": "\n,,\n" + lines("  {} ; {};; ", "\n\n"),
     "clutter": "clips/._take 2.mp4 1\n" + CLEAN,
-    "dots": lines("./{} {}"),
-    "backslashes": CLEAN.replace("/", "\\"),
-    "loose accents": unicodedata.normalize("NFD", CLEAN),
     "json": json.dumps([{"path": path, "label": label} for path, label in ROWS]),
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
 }
+
+
+@st.composite
+def spellings(draw):
+    def one_of(*choices):
+        return draw(st.sampled_from(choices))
+
+    mark, header = one_of(" ", ",", ";", "\t"), one_of("", "path{}label\n", "Video Path{}Label\n")
+    header = "" if mark == " " else header.format(mark)
+    name = '"{}"' if header else one_of("{}", '"{}"', "./{}")
+    title = one_of("", "Training list 2024\n# by Ana\n\n", "My videos,,\n\nsep=;\n" if header else "")
+    content = title + header + lines(name + mark + one_of("{}", "{}.0")) + one_of("", f"Total{mark}3\n")
+    content = content.replace("\n", one_of("\n", "\r\n", "\r")).replace("/", one_of("/", "\\"))
+    encoding = one_of("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+    return unicodedata.normalize("NFC" if encoding == "cp1252" else one_of("NFC", "NFD"), content).encode(encoding)
 
 
 @pytest.fixture
@@ -56,11 +56,10 @@ def root(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
-def test_every_spelling_gives_the_same_index(root, spelling):
-    index = read(root, SPELLINGS[spelling])
-    assert labelled(index, root) == ROWS
-    assert index.classes == ("0", "1", "2")
+@given(content=spellings() | st.sampled_from(list(SPELLINGS.values())))
+def test_every_spelling_gives_the_same_index(root, content):
+    index = read(root, content)
+    assert (labelled(index, root), index.classes) == (ROWS, ("0", "1", "2"))
     assert index.fingerprint == read(root, CLEAN).fingerprint
 
 

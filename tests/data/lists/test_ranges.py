@@ -1,6 +1,8 @@
 import tracemalloc
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dsvideo.data.lists.read import read_index
 from dsvideo.data.video import Video
@@ -13,34 +15,21 @@ def ranges(index):
     return [(video.start, video.total, video.start_time, video.end_time) for video in index]
 
 
-@pytest.mark.parametrize(
-    ("headings", "cells"),
-    [
-        ("start_time;end_time", "62.5;3723.5"),
-        ("start;end", "62.5;3723.5"),
-        ("start;end", "1:02.5;1:02:03.5"),
-        ("start;duration", "62,5;3661"),
-        ("Start (s);Stop (s)", "62,5;3.723,5"),
-        ("start_sec;duration_sec", "62.5;3,661.0"),
-        ("start_timestamp;stop_timestamp", "00:01:02.50;01:02:03.50"),
-        ("Begin Time - hh:mm:ss.ms;End Time - hh:mm:ss.ms", "00:01:02,500;01:02:03,500"),
-        ("Begin Time - ss.msec;Duration - ss.msec", "62.500;3661.000"),
-        ("Begin Time - msec;End Time - msec", "62500;3723500"),
-        ("start_ms;end", "62500;3723500"),
-        ("startTime;duration", "62.5 s;3661 s"),
-        ("time_start;time_end", "62.5;3723.5"),
-        ("t_start;t_end", "62.5;3723.5"),
-        ("temporal_segment_start;temporal_segment_end", "62.5;3723.5"),
-        ("start_ms;duration", "62500;3661000"),
-        ("start_ms;duration", "62500;1:01:01"),
-        ("onset_ms;offset", "62500;3723500"),
-        ("onset;offset", "62.5;3723.5"),
-        ("offset (s);duration (s)", "62.5;3661"),
-        ("from;to", "1:02.5;62:03.5"),
-    ],
-)
-def test_times_under_each_heading(root, headings, cells):
-    index = read(root, f"video;{headings};label\na.mp4;{cells};walk\n")
+IN_SECONDS = ["62.5;3723.5", "1:02.5;1:02:03.5", "62,5;3.723,5", "00:01:02,500;62:03.5", "62.5 s;3,723.5"]
+HEADINGS = {
+    "start;end start_time;end_time Start_(s);Stop_(s) start_sec;end_sec startTime;end time_start;time_end t_start;t_end"
+    " start_timestamp;stop_timestamp temporal_segment_start;temporal_segment_end onset;offset from;to": IN_SECONDS,
+    "start;duration offset_(s);duration_(s) Begin_Time_-_ss.msec;Duration_-_ss.msec": ["62,5;3661", "62.5;1:01:01"],
+    "Begin_Time_-_msec;End_Time_-_msec start_ms;end onset_ms;offset": ["62500;3723500"],
+    "Begin_Time_-_hh:mm:ss.ms;End_Time_-_hh:mm:ss.ms": ["00:01:02,500;01:02:03,500"],
+    "start_ms;duration": ["62500;3661000", "62500;1:01:01"],
+}
+
+
+@given(data=st.data(), kind=st.sampled_from(list(HEADINGS)), space=st.sampled_from("_ "))
+def test_times_under_each_heading(root, data, kind, space):
+    headings, cells = data.draw(st.sampled_from(kind.split())), data.draw(st.sampled_from(HEADINGS[kind]))
+    index = read(root, f"video;{headings.replace('_', space)};label\na.mp4;{cells};walk\n")
     assert list(index) == [Video(str(root / "a.mp4"), 0, start_time=62.5, end_time=3723.5)]
     assert (index.classes, index.notes) == (("walk",), [])
 

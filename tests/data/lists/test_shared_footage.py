@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dsvideo.data.lists.read import read_index
+from dsvideo.data.segments import join_overlaps
 from dsvideo.data.video import Video
 from dsvideo.errors import UserError
 from tests.data.lists.layouts import notes, read, save, touch
@@ -69,3 +70,19 @@ def test_a_segment_has_only_the_classes_that_it_shows(root):
     index = read(root, "path,start_time,end_time,label\na.mp4,0,20,walk\na.mp4,12,14,talk\n", label_kind="classes")
     ranges = [Video("", start_time=start, end_time=end) for start, end in ((0, 10), (10, 20), (12, 14))]
     assert classes_of(index.select_ranges([0, 0, 1], ranges)) == [{"walk"}, {"walk", "talk"}, {"walk", "talk"}]
+
+
+def test_added_up_labels_have_one_fingerprint_in_every_process(root):
+    rows = "".join(f"{video}.mp4,0,2,{video}\n{video}.mp4,1,3,x\n" for video in "abcdef")
+    assert read(root, f"path,start_time,end_time,label\n{rows}", label_kind="classes").fingerprint == "132622a5f170d9ed"
+
+
+@given(rows=st.lists(ROWS, min_size=1, max_size=8))
+def test_joined_ranges_show_each_moment_once(root, rows):
+    lines = (f"{video}.mp4,{start},{start + length}".replace("inf", "") for video, start, length, _ in rows)
+    index = read(root, "\n".join(["path,start_time,end_time", *lines]))
+
+    def seconds(videos):
+        return [(video.path, n) for video in videos for n in range(int(video.start_time), int(video.end_time or 20))]
+
+    assert sorted(seconds(join_overlaps(index))) == sorted(set(seconds(index)))

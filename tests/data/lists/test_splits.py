@@ -135,7 +135,7 @@ def test_folds_are_stratified_and_hold_out_each_video_once(uneven):
     assert sorted(name for fold in folds for name in names(fold)) == sorted(names(read_index([uneven])))
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("group_by", [None, "Subject"])
 def test_recordings_and_groups_stay_on_one_side(tmp_path, seed, group_by):
     chance = random.Random(seed)

@@ -101,7 +101,7 @@ def test_copies_of_one_recording_stay_together(root):
     assert (group_numbers(again).tolist(), again.has_ranges, again.notes) == ([0, 1, 0], False, [])
 
 
-@pytest.mark.parametrize("scores", [(3, 3, 5), (3, 4, 5), (0.5, 1, 2)])
+@pytest.mark.parametrize("scores", [(3, 3, 5), (3, 4, 5), (3, 4, 3), (0.5, 1, 2)])
 def test_a_category_beside_scores_stays_a_column(root, scores):
     content = "path,label,category\na.mp4,{},in\nb.mp4,{},out\nc.mp4,{},in\n".format(*scores)
     again = written(root, read(root, content, any_labels=True), label_kind="numbers")
