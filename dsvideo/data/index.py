@@ -100,9 +100,15 @@ class VideoIndex:
         return np.where(label_places == NO_LABEL, np.nan, values)
 
     def require_labels(self) -> None:
-        """Raises `UserError` unless every video has a label of the kind that was asked for, and no other."""
-        if not self.labelled.all():
+        """Raises `UserError` unless every video has a label of the kind that was asked for, and no other.
+
+        Among events, a recording without a range needs none: nothing happens in it.
+        """
+        lacking = ~self.labelled
+        if lacking.any() and (self.label_kind != "events" or self.select(lacking).has_ranges):
             raise UserError(self._unlabelled)
+        if lacking.any() and lacking.all():
+            raise UserError(f"{self.sources[0]} has no events. Give rows with a start, an end and a label.")
         if self._contradiction:
             raise UserError(self._contradiction)
 

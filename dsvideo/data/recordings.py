@@ -8,10 +8,9 @@ import numpy as np
 
 from dsvideo.data.decode.length import extent
 from dsvideo.data.index import VideoIndex
-from dsvideo.data.video import Video
+from dsvideo.data.video import UNANNOTATED, Video
 from dsvideo.errors import UnreadableVideo, UserError
 
-UNANNOTATED = "unannotated"
 _MOST_SAMPLED = 50
 
 

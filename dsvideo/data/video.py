@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 NO_LABEL = -1
+UNANNOTATED = "unannotated"  # The label of time that nobody has labelled.
 ALL_FRAMES = -1
 SAMPLE = 200  # So many videos of a long list are looked for on the disk.
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp"})

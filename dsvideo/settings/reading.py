@@ -6,7 +6,7 @@ from pydantic import Field
 
 from dsvideo.settings.values import Positive, Section, setting
 
-# A video has one class, any number of classes, or one or more numbers.
+# A video has one class, any number of classes, or one or more numbers. Or it is a recording with events.
 LabelKind = Literal["class", "classes", "numbers", "events"]
 Unit = Literal["seconds", "milliseconds", "minutes", "mm.ss", "frames"]
 
@@ -30,3 +30,8 @@ class Reading(ReadingFlags):
     label_kind: LabelKind = "class"
     # `check` and `prepare` are not told the kind of label. They refuse none, and keep the cells for their copy.
     any_labels: bool = False
+    # Whether to leave out the rows that only events can use: unannotated time, and recordings without events.
+    needs_labels: bool = False
+
+    def needing_labels(self) -> "Reading":
+        return self.but(needs_labels=not self.any_labels)

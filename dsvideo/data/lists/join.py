@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,8 +12,8 @@ from dsvideo.data.index import CUT_FRAMES, EVERY_FRAME, EVERY_SECOND, VideoIndex
 from dsvideo.data.lists.classes import count_doubts, doubts, merge_classes, relabel
 from dsvideo.data.lists.labels import MULTI_LABEL
 from dsvideo.data.lists.listing import Listing
-from dsvideo.data.texts import Texts
-from dsvideo.data.video import NO_LABEL
+from dsvideo.data.texts import Texts, counted
+from dsvideo.data.video import NO_LABEL, UNANNOTATED
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import LabelKind, Reading
 
@@ -22,11 +23,19 @@ _STRAY_SHARE = 0.01  # Published lists have a few contradictions, and their reci
 def join_listings(listings: Sequence[Listing], reading: Reading, known: Sequence[str], split: str | None) -> VideoIndex:
     kind = reading.label_kind
     parts = [_with_targets(listing, kind) for listing in listings if listing.names]
+    counts = sum((listing.left_out for listing in listings), Counter[str]())
+    left_out = " and ".join(counted(count, row) for row, count in counts.items())
     if not parts:
         sources = ", ".join(str(listing.source) for listing in listings[:5]) or "no sources"
-        raise UserError(f"No {split or 'used'} videos in {sources}. Give other data.")
+        beside = f", beside {left_out}" if left_out else ""
+        raise UserError(f"No {split or 'used'} videos in {sources}{beside}. Give other data.")
     classes = tuple(known) or merge_classes(parts)
+    if kind == "events":
+        is_listed = any(name.casefold() == UNANNOTATED for part in parts for name in (*part.classes, *known))
+        classes = (*(name for name in classes if name.casefold() != UNANNOTATED), *([UNANNOTATED] if is_listed else []))
     notes = [note for listing in listings if not listing.names for note in listing.notes]
+    if left_out:
+        notes.append(f"Left out: {left_out}. Only --recipe timeline learns from those.")
     if not known and kind != "numbers":
         notes += doubts(parts, classes)
     index = _join([relabel(part, classes, kind, given=bool(known)) for part in parts], reading)
@@ -39,7 +48,7 @@ def join_listings(listings: Sequence[Listing], reading: Reading, known: Sequence
 
 def _with_targets(listing: Listing, kind: LabelKind) -> Listing:
     """A folder has none yet, and neither has a list without labels."""
-    if kind == "class" or listing.targets is not None:
+    if kind in ("class", "events") or listing.targets is not None:
         return listing
     if kind == "numbers" and listing.classes:
         fault = f"{listing.source} has classes, not numbers. Give a list with a number for each video."
@@ -70,7 +79,7 @@ def _join(parts: Sequence[Listing], reading: Reading) -> VideoIndex:
         _recorded_fps=reading.recorded_fps,
         _labels=labels,
         _targets=targets,
-        _unlabelled=next((part.unlabelled for part in parts if NO_LABEL in part.labels), ""),
+        _unlabelled=_unlabelled(parts, reading.label_kind),
     )
     if index.label_kind == "classes" and (CUT_FRAMES in index.columns or _repeat(_name_keys(parts))):
         return index.added_up()
@@ -109,6 +118,13 @@ def _join_labels(parts: Sequence[Listing]) -> tuple[np.ndarray, np.ndarray | Non
         offset += len(table)
     spare = np.zeros((1, tables[0].shape[1]), tables[0].dtype)  # NO_LABEL picks this last row.
     return np.concatenate(rows), np.concatenate([*tables, spare])
+
+
+def _unlabelled(parts: Sequence[Listing], kind: LabelKind) -> str:
+    """The error of the first listing that lacks a label. Among events, that of a range comes first."""
+    lacking = [part for part in parts if NO_LABEL in part.labels]
+    of_ranges = [part for part in lacking if kind == "events" and (part.ranged() & (part.labels == NO_LABEL)).any()]
+    return next((part.unlabelled for part in of_ranges or lacking), "")
 
 
 def _name_keys(parts: Sequence[Listing]) -> np.ndarray:

@@ -9,7 +9,7 @@ from dsvideo.data.lists.listing import LISTED_LABELS, Listing
 from dsvideo.data.tables.cells import are_numbers, is_whole, no_value, to_list, to_number, to_tick, to_whole
 from dsvideo.data.tables.headings import NO_HEADER, plain
 from dsvideo.data.texts import Texts
-from dsvideo.data.video import NO_LABEL
+from dsvideo.data.video import NO_LABEL, UNANNOTATED
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import Reading
 from dsvideo.system.text import as_typed
@@ -158,8 +158,9 @@ def _single_words(cells: LabelCells, known: Sequence[str]) -> tuple[list[str], s
     alone, known_names = set(cells.words), set(known)
     words, fault = [], ""
     for code, word in enumerate(cells.words):
-        parts, wrong = [word] if word in known_names else _parts(word, alone), not_a_label(word)
-        words.append(parts[0] if len(parts) == 1 and not wrong else "")
+        parts, wrong = [word] if word in known_names else labels_in(word, alone), not_a_label(word)
+        is_no_class = wrong or (word.casefold() == UNANNOTATED and cells.listing.has_ranges)
+        words.append(parts[0] if len(parts) == 1 and not is_no_class else "")
         if wrong and not fault:
             fault = f"{cells.where(code)}: {wrong}"
         elif len(parts) > 1 and not fault:
@@ -171,7 +172,7 @@ def _single_words(cells: LabelCells, known: Sequence[str]) -> tuple[list[str], s
     return words, fault
 
 
-def _parts(word: str, alone: set[str]) -> list[str]:
+def labels_in(word: str, alone: set[str]) -> list[str]:
     """The labels in a cell. Class names hold commas too, so those divide only labels that also stand alone."""
     if (items := to_list(word)) is not None:
         return items

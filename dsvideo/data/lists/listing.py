@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dsvideo.data.index import EVERY_FRAME, EVERY_SECOND
 from dsvideo.data.tables.table import Table
 from dsvideo.data.texts import Texts
 from dsvideo.settings.reading import Unit
@@ -42,6 +43,16 @@ class Listing(Table):
     def select(self, rows: np.ndarray) -> Self:
         spans, times = (None if ranges is None else ranges[rows] for ranges in (self.spans, self.times))
         return super().select(rows).but(labels=self.labels[rows], spans=spans, times=times)
+
+    @property
+    def has_ranges(self) -> bool:
+        return self.spans is not None or self.times is not None
+
+    def ranged(self) -> np.ndarray:
+        """Which rows have a range."""
+        pairs = (self.spans, EVERY_FRAME), (self.times, EVERY_SECOND)
+        parts = [(ranges != whole).any(axis=1) for ranges, whole in pairs if ranges is not None]
+        return np.any([np.zeros(len(self.names), bool), *parts], axis=0)
 
     def has(self, *roles: str) -> bool:
         return not self.roles.keys().isdisjoint(roles)

@@ -38,7 +38,7 @@ def with_metadata(folder: Listing, reading: Reading, known: Sequence[str], split
     rows = sorted(inside, key=lambda row: on_disk.get(listed[row], len(on_disk)))
     unlisted = on_disk.keys() - (_paths(read_list(path, reading, known, None)) if listing.splits else listed)
     labelled = bool((listing.labels != NO_LABEL).any())
-    decides = labelled or listing.splits or listing.spans is not None or listing.times is not None
+    decides = labelled or listing.splits or listing.has_ranges
     if not rows or (not decides and (unlisted or len(rows) != len(on_disk))):
         return folder.noting(f"{path} is not used: it does not list this folder's videos with labels or ranges.")
 

@@ -31,6 +31,8 @@ def read_ranges(listing: Listing) -> Listing:
     listing.refuse(mixed, f" mixes frames and seconds ({headings}). Use one unit.")
 
     blank = ~listing.filled(*END_ROLES) | ~listing.filled("start_frame", "start_time", "offset")
+    if listing.has("label"):  # With nothing but a video, a row says that nothing happens in it.
+        blank &= listing.filled("label", *TIME_ROLES, *FRAME_ROLES)
     if blank.any() and listing.has(*END_ROLES) and not listing.header.written_by_us:
         listing = listing.noting(
             f"{listing.where(int(blank.argmax()))}: a start or an end is blank ({counted(int(blank.sum()), 'row')} in "

@@ -28,6 +28,7 @@ def read_index(
     ("train", "val" or "test") picks that part of a source that has several; without it all are read.
     """
     reading, known = reading or Reading(), classes or ()
+    reading = reading.needing_labels() if known else reading
     listings = [listing for source in each_source(sources) for listing in read_source(source, reading, known, split)]
     try:
         return join_listings(listings, reading, known, split)

@@ -31,7 +31,7 @@ def stand_in(split: str, present: Collection[str]) -> str:
     return other if split not in present and other is not None and other in present else split
 
 
-def pick_split(listing: Listing, split: str | None) -> Listing:
+def pick_split(listing: Listing, split: str | None, whole_recordings: bool) -> Listing:
     """The rows of `split`, or for None all that are not marked unused."""
     listing = _find_column(listing)
     if not listing.has("split"):
@@ -56,7 +56,12 @@ def pick_split(listing: Listing, split: str | None) -> Listing:
         count = int(np.array([meaning == "test" for meaning in meanings])[codes].sum())
         notes.append(f"{listing.source}: dsvideo evaluate uses its {counted(count, 'test row')}.")
     kept = [meaning == chosen if chosen else meaning not in in_no_split for meaning in meanings]
-    listing = listing.select(np.array(kept)[codes]).but(splits=present)
+    rows = np.array(kept)[codes]
+    if whole_recordings:  # The events that were left out would count as time in which nothing happens.
+        taken = set(compress(listing.names, rows))
+        parted = ~rows & np.array([name in taken for name in listing.names])
+        listing.refuse(parted, " is not in the split of its recording's other rows. Give a recording one split.")
+    listing = listing.select(rows).but(splits=present)
     return listing if is_hmdb51 else listing.noting(*notes)  # HMDB51's would come by the dozen, one for each class.
 
 

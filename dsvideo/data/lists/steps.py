@@ -8,6 +8,7 @@ import numpy as np
 
 from dsvideo.data.index import CUT_FRAMES, CUT_FROM
 from dsvideo.data.lists.class_files import name_classes
+from dsvideo.data.lists.events import learnable, read_events
 from dsvideo.data.lists.headerless import guess_columns, read_hmdb51
 from dsvideo.data.lists.labels import read_declared, read_one_class
 from dsvideo.data.lists.listing import LISTED_LABELS, Listing
@@ -37,12 +38,15 @@ def read_list(source: Source, reading: Reading, known: Sequence[str], split: str
     listing = _only_videos(listing)
     listing = name_kinetics_clips(listing)
     listing = settle_units(listing, reading.range_unit)
-    listing = pick_split(listing, split)
+    listing = pick_split(listing, split, whole_recordings=reading.label_kind == "events")
     if not listing.names:
         return listing
     listing = locate(listing, reading.data_root).having_used("split")
     listing = guess_columns(listing, reading.label_kind)
     listing = read_ranges(listing)
+    listing = learnable(listing, reading.label_kind) if reading.needs_labels else listing
+    if not listing.names:
+        return listing
     listing = _read_labels(listing, reading, known)
     listing = _note_other_columns(listing)
     return name_classes(listing, known) if reading.label_kind == "class" and isinstance(source, Path) else listing
@@ -52,7 +56,7 @@ def _read_cells(source: Source, reading: Reading) -> Listing:
     table = read_table(source, reading) if isinstance(source, Path) else read_rows(source.table, reading)
     listing = Listing(**vars(table), roles=table.header.roles, labels=np.broadcast_to(NO_LABEL, len(table.names)))
     escaped = {heading: cells for heading, cells in table.columns.items() if b"'" in cells.block}
-    if table.header.written_by_us:
+    if table.header.written_by_us or table.header.is_predicted:
         return listing.but(columns=table.columns | {name: Texts.of(map(unescape, escaped[name])) for name in escaped})
     return listing
 
@@ -81,6 +85,8 @@ def _only_videos(listing: Listing) -> Listing:
 def _read_labels(listing: Listing, reading: Reading, known: Sequence[str]) -> Listing:
     if reading.label_kind == "class":
         return read_one_class(listing, known, reading.any_labels)
+    if reading.label_kind == "events":
+        return read_events(listing, known)
     listing = read_classes(listing, known) if reading.label_kind == "classes" else read_numbers(listing, known)
     if listing.header.written_by_us and listing.header.label_columns:
         return listing.but(classes=tuple(map(restored, listing.classes)))

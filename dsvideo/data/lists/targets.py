@@ -20,11 +20,11 @@ from dsvideo.data.lists.listing import Listing
 from dsvideo.data.tables.cells import are_numbers, is_whole, no_value, to_list, to_number, to_tick, to_whole
 from dsvideo.data.tables.headings import find_heading
 from dsvideo.data.texts import counted
-from dsvideo.data.video import NO_LABEL
+from dsvideo.data.video import NO_LABEL, UNANNOTATED
 from dsvideo.errors import UserError
 
 _MAX_TARGETS = 2**30  # The different sets of classes, times the classes.
-_NO_NUMBER = ("", "nan", "na", "n/a", "none", "null", "-")
+_NO_NUMBER = ("", "nan", "na", "n/a", "none", "null", "-", UNANNOTATED)
 
 
 def read_classes(listing: Listing, known: Sequence[str]) -> Listing:
@@ -49,7 +49,7 @@ def read_classes(listing: Listing, known: Sequence[str]) -> Listing:
 
 def _classes_from_cells(listing: Listing) -> Listing:
     cells = LabelCells(listing)
-    sets = class_sets(cells)
+    sets = _class_sets(cells)
     names = {name for members in sets for name in members}
     # Cells such as [0, 1, 0, 1] have a place for each class.
     if len({*map(len, sets)}) == 1 and len(sets[0]) > 1 and names <= {"0", "1", "0.0", "1.0"}:
@@ -80,7 +80,7 @@ def _classes_from_cells(listing: Listing) -> Listing:
     return listing.having_used("label").but(labels=cells.codes, targets=targets)
 
 
-def class_sets(cells: LabelCells) -> list[list[str]]:
+def _class_sets(cells: LabelCells) -> list[list[str]]:
     """The classes in each word. Where semicolons or bars divide them, a comma is part of a name."""
     divider = "[;|]" if any(re.search("[;|]", word) for word in cells.words if word[:1] != "[") else ","
     sets = []

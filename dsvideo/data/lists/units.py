@@ -22,6 +22,7 @@ def settle_units(listing: Listing, given: Unit | None) -> Listing:
     listing = listing.ignoring(*(role for role in (*_EDGES, *TIME_ROLES, *FRAME_ROLES) if _is_no_range(listing, role)))
     if not listing.has("start", "start_frame", "start_time"):  # Then it is the duration of the whole file.
         listing = listing.ignoring("duration", "duration_frame", "duration_time")
+    given = given or ("seconds" if listing.header.is_predicted else None)
     listing = _in_unit(listing, given) if given else listing
     if listing.has("duration") and _is_duration_of_file(listing):
         listing = listing.ignoring("duration")

@@ -120,7 +120,7 @@ def _lots(index: VideoIndex, groups: np.ndarray) -> list[bytes]:
 
 def _strata(index: VideoIndex) -> Iterator[list[int]]:
     """For each video, its class, its classes, or the fifth of the data that its first number is in."""
-    if index.label_kind == "class" or not index.classes:
+    if index.label_kind in ("class", "events") or not index.classes:
         yield from ([label] for label in index.labels.data)
     elif index.label_kind == "classes":
         for places in batches(range(len(index))):

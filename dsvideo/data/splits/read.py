@@ -21,6 +21,7 @@ from dsvideo.data.splits.groups import group_values
 from dsvideo.data.splits.holdout import Holdout, held_out
 from dsvideo.data.tables.headings import find_heading
 from dsvideo.data.texts import some
+from dsvideo.data.video import UNANNOTATED
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import Reading
 
@@ -45,10 +46,10 @@ def read_splits(
     """The videos to train on, and those to validate and to test on if there are any.
 
     A list's test rows stand in for missing val rows. With `or_test`, a folder's test split does too.
-    Without `same_classes`, the held-out videos may have classes that training lacks.
+    Without `same_classes`, labels are not needed, and the held-out videos may have classes that training lacks.
     """
     reading, holdout = reading or Reading(), holdout or Holdout()
-    given = classes or ()
+    reading, given = reading.needing_labels() if same_classes else reading, classes or ()
     read = [(source, part) for source in each_source(sources) for part in read_source(source, reading, given, "train")]
     train = join_listings([listing for _, listing in read], reading, given, "train")
     with_val = [source for source, listing in read if "val" in listing.splits]
@@ -127,10 +128,10 @@ def _divide(index: VideoIndex, holdout: Holdout) -> tuple[VideoIndex, VideoIndex
     train, val = index.select(~chosen), index.select(chosen)
     kept_together = f", keeping each {holdout.group_by} on one side" if holdout.group_by else ""
     notes = [*index.notes, f"{holdout.flag} holds out {len(val):,} of {len(index):,} videos{kept_together}."]
-    if index.label_kind == "class":
+    if index.label_kind in ("class", "events"):
         for side, part in (("training", train), ("held-out", val)):
-            absent = [index.classes[label] for label in np.setdiff1d(index.labels[index.labelled], part.labels)]
-            if absent:
+            labels = np.setdiff1d(index.labels[index.labelled], part.labels)
+            if absent := [index.classes[label] for label in labels if index.classes[label] != UNANNOTATED]:
                 notes.append(f"No {side} video is of the class {some(absent)}. It has too few recordings or groups.")
     return train, val, notes
 

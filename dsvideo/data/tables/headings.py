@@ -22,6 +22,7 @@ HEADINGS = {
     "split": "split subset set partition",
 }
 WRITTEN_HEADINGS = ("path", "label", "class", "offset", "total")  # How a list that dsvideo wrote begins.
+_PREDICTED = {"path", "start", "end", "label", "probability"}  # The headings of predict's events, in seconds.
 _RENAMED = "original_"  # In such a list, this stands before a heading that would be given a role.
 
 _RANGE = re.compile(
@@ -52,6 +53,10 @@ class Header:
     label_columns: tuple[str, ...] = ()  # Those that --label_column names, if it names several.
     written_by_us: bool = False
     range_columns: tuple[str, ...] = ()  # Those that --start_column and --end_column name.
+
+    @property
+    def is_predicted(self) -> bool:
+        return {self.path, *self.others} >= _PREDICTED
 
 
 TAIL = "tail"  # A list without a header has this one column: what follows the name on each line.

@@ -3,6 +3,7 @@
 import os
 import re
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -35,6 +36,7 @@ class Table:
     header: Header = NO_HEADER
     unit: str = "line"
     notes: tuple[str, ...] = ()
+    left_out: Counter[str] = field(default_factory=Counter)  # Rows of each kind. All lists share one note about them.
 
     def line(self, row: int) -> str:
         return "" if self.lines is None else f" {self.unit} {self.lines[row]}"

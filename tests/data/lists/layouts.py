@@ -35,3 +35,9 @@ def names(index):
 
 def notes(index):
     return "\n".join(index.notes)
+
+
+def events(index):
+    """Each row's recording, start, end and class."""
+    label = dict(enumerate(index.classes)).get
+    return [(Path(video.path).stem, video.start_time, video.end_time, label(video.label)) for video in index]
