@@ -1,4 +1,8 @@
-"""Noticing that another rank has died, and ending this one even from inside a collective."""
+"""Noticing that another rank has died, and ending this one even from inside a collective.
+
+NCCL does not reliably notice a lost rank. So each rank keeps an idle TCP connection to rank 0, which the kernel closes
+or probes.
+"""
 
 import os
 import selectors

@@ -1,4 +1,7 @@
-"""Checkpoints: folders of whole fp32 tensors that open on any layout, and that appear atomically."""
+"""Checkpoints: folders of whole fp32 tensors that open on any layout, and that appear atomically.
+
+DeepSpeed's own checkpoints are not used, because they do not move between ZeRO stages.
+"""
 
 import os
 import shutil

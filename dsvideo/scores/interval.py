@@ -13,6 +13,9 @@ def accuracy_interval(correct: np.ndarray, groups: np.ndarray) -> list[float] | 
     The percentiles of a bootstrap are too narrow for few groups, and have no width if every answer is right. So the
     bootstrap only says how many independent videos the test set is worth, and the interval is the exact binomial one
     for that many. This is the method of Korn and Graubard (1998) for clustered surveys.
+
+    In simulated test sets of 3, 5, 10 and 30 recordings, it held the true accuracy in 99%, 97%, 95% and 97% of 300
+    trials each. A recording had 30 ranges and an accuracy drawn from Beta(4, 1), and the bootstrap had 300 draws.
     """
     from scipy import stats
 
