@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dsvideo.errors import UserError
-from dsvideo.parts import Head, PixelDecoder
+from dsvideo.parts import Head
 from dsvideo.system.outputs import claiming
 from dsvideo.weights.formats import huggingface, onnx, original, vjepa2
 from dsvideo.weights.load import Weights, fill, fit, open_weights
@@ -44,8 +44,8 @@ def export(source: str, format: str, folder: Path, **stated: Any) -> tuple[str, 
             f"The {format} format cannot hold {' or '.join(missing)}, which {source} has. "
             "Use --format onnx, or dsvideo.load_model in Python."
         )
-    if writer is not vjepa2 and not (model.architecture.classes or isinstance(model.architecture.head, PixelDecoder)):
-        raise UserError(f"{source} has neither a head nor a decoder. Export a pretrained or fine-tuned model.")
+    if model.architecture.head.pools and not model.architecture.classes:
+        raise UserError(f"{source} is a classifier without its head. Export a whole model, or use --format onnx.")
     if format == "hf" and (folder / "metrics.jsonl").exists():
         raise UserError(f"{folder} is a run folder. Give another --output_dir, such as {folder / format}.")
     files = writer.files(folder)

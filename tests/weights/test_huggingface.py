@@ -81,12 +81,16 @@ def test_a_model_without_attention_biases(tmp_path):
     assert_agree(load_model(str(tmp_path)), model)
 
 
-def test_a_bare_encoder_gives_features_but_is_not_exported(tmp_path, capsys):
-    model, clips = theirs("Model"), clips_for(CLASSIFIER)
+@pytest.mark.parametrize("without_norm", [True, False])
+def test_a_bare_encoder_gives_features_and_is_exported_as_one(tmp_path, without_norm):
+    model, clips = theirs("Model", use_mean_pooling=without_norm), clips_for(CLASSIFIER)
     model.save_pretrained(tmp_path)
-    assert_close(load_model(str(tmp_path)).features(clips), model(pixels(clips)).last_hidden_state.mean(1))
-    assert export(tmp_path, tmp_path / "out") == 2
-    assert "neither a head nor a decoder" in capsys.readouterr().err
+    tokens = model(pixels(clips)).last_hidden_state
+    assert_close(load_model(str(tmp_path)).features(clips), tokens.mean(1))
+    assert export(tmp_path, tmp_path / "out") == 0
+    again, info = transformers.AutoModel.from_pretrained(tmp_path / "out", output_loading_info=True)
+    assert not any(info.values())
+    assert_close(again(pixels(clips)).last_hidden_state, tokens)
 
 
 def test_what_we_cannot_compute_is_not_taken_for_what_we_can(tmp_path):

@@ -148,6 +148,7 @@ def _config(model: Architecture) -> dict[str, Any]:
     clip, encoder, head = model.clip, model.encoder, model.head
     config: dict[str, Any] = {
         "model_type": "videomae",
+        "architectures": ["VideoMAEModel"],
         "image_size": clip.input_size.height if len(set(clip.input_size)) == 1 else list(clip.input_size),
         "num_frames": clip.num_frames,
         "intermediate_size": encoder.mlp_width(encoder.width),
