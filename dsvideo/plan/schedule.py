@@ -48,7 +48,7 @@ class Schedule:
         self.per_epoch = updates_per_epoch(recipe, videos)
         self.peak = recipe.lr * recipe.global_batch / 256
         self._floor = recipe.min_lr * recipe.global_batch / 256
-        self.warmup = recipe.warmup_steps if recipe.warmup_steps >= 0 else recipe.warmup_epochs * self.per_epoch
+        self.warmup = recipe.warmup_steps if recipe.warmup_steps >= 0 else round(recipe.warmup_epochs * self.per_epoch)
         self.full = Shape(recipe.num_frames, recipe.input_size)
         self._phases = phases or [Phase((self.full,), recipe.epochs * self.per_epoch)]
         self.batches = sum(phase.batches for phase in self._phases)

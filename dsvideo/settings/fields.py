@@ -80,7 +80,7 @@ class Recipe(Section):
     weight_decay: Amount = setting(0.05, "on matrices only")
     lr: Amount = setting(1.5e-4, "peak rate per 256 videos")
     min_lr: Amount = setting(1e-5, "final rate per 256 videos")
-    warmup_epochs: Whole = setting(40, "epochs of linear warm-up")
+    warmup_epochs: Amount = setting(40, "epochs of linear warm-up, such as 5 or 0.5")
     warmup_steps: Annotated[int, Field(ge=-1, le=2**32)] = setting(-1, "updates of warm-up, in place of epochs")
     clip_grad: Amount | None = setting(None, "largest gradient norm; no clipping unless set")
     seed: Whole = setting(0, "decides weights, order, crops and masks")

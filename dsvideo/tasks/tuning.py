@@ -23,7 +23,7 @@ class TuningRecipe(Recipe):
     opt_betas: tuple[Share, Share] = setting((0.9, 0.999), "AdamW's two betas")
     lr: Amount = setting(1e-3, "peak rate per 256 videos")
     min_lr: Amount = setting(1e-6, "final rate per 256 videos")
-    warmup_epochs: Whole = setting(5, "epochs of linear warm-up")
+    warmup_epochs: Amount = setting(5, "epochs of linear warm-up, such as 5 or 0.5")
     framing: Framing = setting("crops", "crops of the picture, or the whole picture resized")
     layer_decay: Annotated[Positive, Field(le=1)] = setting(0.75, "each block's rate over the next one's")
     encoder_rate: Annotated[Positive, Field(le=1)] = setting(1.0, "a further factor on the rates of all of the encoder")
