@@ -1,6 +1,5 @@
 """The decoder of a masked autoencoder, which predicts the pixels of hidden tokens."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
@@ -8,8 +7,7 @@ from pydantic import Field
 from dsvideo.parts.encoder import Encoder, Grid
 from dsvideo.parts.heads import Head
 from dsvideo.parts.part import require_multiple
-from dsvideo.parts.stages import BlockStage, Feed, Pass, Stage, Use
-from dsvideo.settings.recompute import TARGET_CLIPS
+from dsvideo.parts.stages import BlockStage, Feed, LossStage, Stage
 from dsvideo.settings.values import Depth, Whole, Width
 
 
@@ -37,28 +35,8 @@ class PixelDecoder(Head):
         decoded = feed.visible + feed.scored + feed.unscored
         block = BlockStage.of(*size, decoded, beside=decoded * width)
         last_block = BlockStage.of(*size, decoded, feed.scored, beside=decoded * width)
-        loss = _PixelLoss(
-            parameters=(width + 1) * pixels,
-            largest_tensor=width * pixels,
-            flops=2 * feed.scored * width * pixels,
-            working=feed.scored * pixels,
-            handed_back=feed.scored * width,
-        )
+        loss = LossStage.of(width, pixels, feed.scored)
         return [*super().stages(encoder, grid, feed), bridge, *[block] * (self.depth - 1), last_block, loss]
 
     def __str__(self) -> str:
         return f"decoder {self.width} x {self.depth}"
-
-
-@dataclass(frozen=True, kw_only=True)
-class _PixelLoss(Stage):
-    """The last norm, the prediction and its targets."""
-
-    def training(self, run: Pass) -> Use:
-        return Use(0, self.forward_only(run), run.clips * run.element * self.handed_back)
-
-    def forward_only(self, run: Pass) -> float:
-        leaving, prediction = (run.clips * run.element * values for values in (self.handed_back, self.working))
-        # The targets are fp32 pixels in two layouts. On a CPU the prediction is copied to fp32 as well.
-        targets = min(run.clips, TARGET_CLIPS) * 8 * self.working
-        return 2 * leaving + prediction + max(targets, leaving)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from dsvideo.settings.recompute import chunk_clips
+from dsvideo.settings.recompute import TARGET_CLIPS, chunk_clips
 
 
 class Feed(NamedTuple):
@@ -126,3 +126,27 @@ class BlockStage(Stage):
         freed = queries + (hidden if run.light else 2 * hidden)
         passing = max(hidden + queries, 6 * tokens - freed)
         return run.element * stored + statistics, run.element * passing
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossStage(Stage):
+    """The last norm, the linear layer that predicts, and the targets. This follows `models/layers/loss.py`."""
+
+    @classmethod
+    def of(cls, width: int, outputs: int, tokens: int) -> Self:
+        return cls(
+            parameters=(width + 1) * outputs,
+            largest_tensor=width * outputs,
+            flops=2 * tokens * width * outputs,
+            working=tokens * outputs,
+            handed_back=tokens * width,
+        )
+
+    def training(self, run: Pass) -> Use:
+        return Use(0, self.forward_only(run), run.clips * run.element * self.handed_back)
+
+    def forward_only(self, run: Pass) -> float:
+        leaving, prediction = (run.clips * run.element * values for values in (self.handed_back, self.working))
+        # The targets exist twice in fp32 while they are made. On a CPU the prediction is copied to fp32 as well.
+        targets = min(run.clips, TARGET_CLIPS) * 8 * self.working
+        return 2 * leaving + prediction + max(targets, leaving)

@@ -1,7 +1,5 @@
 """The pretraining model and its loss."""
 
-from typing import Any
-
 import torch
 from einops import rearrange
 from torch import Tensor, nn
@@ -9,11 +7,11 @@ from torch import Tensor, nn
 from dsvideo.models.encoder import Model, TokenEncoder
 from dsvideo.models.layers.block import stack_of_blocks
 from dsvideo.models.layers.linear import Linear
+from dsvideo.models.layers.loss import SquaredError
 from dsvideo.models.layers.norm import LayerNorm
 from dsvideo.models.layers.positions import position_table
 from dsvideo.models.layers.tokens import cut
 from dsvideo.parts import Architecture, Encoder, PixelDecoder
-from dsvideo.settings.recompute import TARGET_CLIPS
 
 
 class Decoder(nn.Module):
@@ -61,7 +59,10 @@ class MaskedAutoencoder(Model):
     ) -> Tensor:
         """The loss of each clip, in fp32."""
         prediction = self.predict(clips, visible, scored, unscored, paths)
-        return _SquaredError.apply(prediction, clips, scored, self.architecture.encoder)
+        return SquaredError.apply(prediction, self._targets, clips, scored)
+
+    def _targets(self, clips: Tensor, scored: Tensor) -> Tensor:
+        return rearrange(targets(clips, scored, self.architecture.encoder), "b n c p -> b n (p c)")
 
     def predict(
         self,
@@ -92,32 +93,3 @@ def targets(clips: Tensor, scored: Tensor, encoder: Encoder) -> Tensor:
     pixels -= pixels.mean(dim=-1, keepdim=True)
     deviation = torch.linalg.vector_norm(pixels, dim=-1, keepdim=True) / (pixels.shape[-1] - 1) ** 0.5
     return pixels.div_(deviation + 255e-6)  # the published 1e-6, for pixels that go up to 255
-
-
-class _SquaredError(torch.autograd.Function):
-    """Mean squared error per clip that allocates nothing as large as the prediction.
-
-    The prediction's memory is reused, first for the residual and then for the gradient.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, prediction: Tensor, clips: Tensor, scored: Tensor, encoder: Encoder) -> Tensor:
-        residual = prediction.detach()
-        losses = []
-        chunks = [tensor.split(TARGET_CLIPS) for tensor in (residual, clips, scored)]
-        for out, pixels, which in zip(*chunks, strict=True):
-            error = rearrange(targets(pixels, which, encoder), "b n c p -> b n (p c)").neg_().add_(out)
-            # Sum token by token, because one fp32 norm over two million values loses four digits on a CPU.
-            losses.append(torch.linalg.vector_norm(error, dim=-1).square().mean(dim=1) / error.shape[-1])
-            out.copy_(error)
-            del error
-        ctx.save_for_backward(residual)
-        return torch.cat(losses)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (residual,) = ctx.saved_tensors
-        factors = grad * (2 / residual[0].numel())
-        for out, factor in zip(residual.split(TARGET_CLIPS), factors.split(TARGET_CLIPS), strict=True):
-            out.mul_(factor[:, None, None])  # the factor stays fp32: rounding it would bias the whole gradient
-        return residual, None, None, None

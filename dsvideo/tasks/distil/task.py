@@ -10,6 +10,8 @@ from dsvideo.data.sampling.loader import Batch
 from dsvideo.models import Model
 from dsvideo.models.encoder import TokenEncoder
 from dsvideo.models.layers.linear import Linear
+from dsvideo.models.layers.loss import SquaredError
+from dsvideo.models.layers.tokens import take
 from dsvideo.parts import Architecture
 from dsvideo.plan.workload import Workload
 from dsvideo.settings.fields import Options
@@ -28,11 +30,18 @@ class Student(TokenEncoder):
         super().__init__(architecture)
         self.projection = Linear(architecture.encoder.width, teacher_width)
 
-    def forward(self, clips: Tensor, visible: Tensor | None = None, paths: Tensor | None = None) -> Tensor:
-        return self.projection(super().forward(clips, visible, paths))
+    def forward(self, clips: Tensor, visible: Tensor, tokens: Tensor, paths: Tensor | None = None) -> Tensor:  # type: ignore[override]
+        """The loss of each clip, in fp32. `tokens` are the teacher's, which has seen the whole clip."""
+        prediction = self.projection(super().forward(clips, visible, paths))
+        return SquaredError.apply(prediction, _targets, tokens, visible)
 
     def features(self, clips: Tensor) -> Tensor:
         return super().forward(clips).mean(dim=1)
+
+
+def _targets(tokens: Tensor, visible: Tensor) -> Tensor:
+    """Each is normalised, so that predicting zero has a loss of 1."""
+    return F.layer_norm(take(tokens, visible).float(), tokens.shape[-1:])
 
 
 class DistillingTask(PretrainingTask):
@@ -50,11 +59,8 @@ class DistillingTask(PretrainingTask):
         return {name: shape for name, shape in self.parameter_shapes().items() if not name.startswith("projection.")}
 
     def losses(self, model: Forward, batch: Batch) -> Tensor:
-        """The teacher has seen the whole clip. Its tokens are normalised, so that predicting zero has a loss of 1."""
         visible, _ = self.masks(batch)
-        prediction = model(batch["clips"], visible, batch.get("paths"))
-        errors = F.layer_norm(batch["tokens"].take_along_dim(visible[..., None], dim=1).float(), [self._teacher_width])
-        return errors.sub_(prediction).square().mean(dim=2).mean(dim=1)
+        return model(batch["clips"], visible, batch["tokens"], batch.get("paths"))
 
     def _observe(self, model: Forward, batch: Batch) -> Observed:
         losses = self.losses(model, batch)

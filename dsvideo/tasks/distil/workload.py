@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from dsvideo.errors import UserError
 from dsvideo.parts import Architecture, Feed, Head, Stage
-from dsvideo.parts.stages import Pass, Use
+from dsvideo.parts.stages import LossStage
 from dsvideo.settings.values import Size
 from dsvideo.tasks.distil.recipe import DistilRecipe
 from dsvideo.tasks.pretrain.workload import PretrainWorkload, motion_feed
@@ -67,15 +67,9 @@ class DistilWorkload(PretrainWorkload):
 
     @cached_property
     def stages(self) -> list[Stage]:
-        ours, theirs, visible = self.architecture.encoder.width, self.outside.encoder.width, self.feed.visible
-        projection = _TokenLoss(
-            parameters=(ours + 1) * theirs,
-            largest_tensor=ours * theirs,
-            flops=2 * visible * ours * theirs,
-            working=visible * theirs,
-            handed_back=visible * ours,
-        )
-        return [*self.architecture.stages(self.feed), projection]
+        *stages, norm = self.architecture.stages(self.feed)
+        loss = LossStage.of(self.architecture.encoder.width, self.outside.encoder.width, self.feed.visible)
+        return [*stages, replace(norm, stored=0), loss]  # The loss counts the norm's tensors.
 
     @property
     def model_parameters(self) -> int:
@@ -95,14 +89,3 @@ class DistilWorkload(PretrainWorkload):
             f"{self.model_parameters:,} parameters: encoder {student.width} x {student.depth}, "
             f"frozen teacher {teacher.width} x {teacher.depth}, {clip.num_frames} frames of {clip.input_size}"
         )
-
-
-@dataclass(frozen=True, kw_only=True)
-class _TokenLoss(Stage):
-    """The projection to the teacher's width, and the error in fp32."""
-
-    def training(self, run: Pass) -> Use:
-        return Use(0, self.forward_only(run), run.clips * run.element * self.handed_back)
-
-    def forward_only(self, run: Pass) -> float:
-        return run.clips * self.working * 12
