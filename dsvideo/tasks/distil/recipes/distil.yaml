@@ -2,7 +2,6 @@
 # This is dsvideo's own recipe. Nobody has measured the accuracy that it leads to on real footage.
 task: distil
 teacher: facebook/vjepa2-vitl-fpc64-256  # MIT
-model: base
 mask_ratio: 0.8
 global_batch: 256
 epochs: 100
