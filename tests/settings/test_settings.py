@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from dsvideo import UserError
+from dsvideo import UserError, plan_run
 from dsvideo.settings.units import parse_bytes, parse_seconds
 from dsvideo.tasks import RECIPES, load_settings, shipped_recipes
 from dsvideo.train.resolve import follow, resolve
@@ -71,7 +71,7 @@ def test_published_recipes():
     def recipe(task, name):
         return load_settings(task, name).recipe
 
-    assert all(model_of(load_settings(task, name)) for task in RECIPES for name in shipped_recipes(task))
+    assert all(plan_run(name, task=task, gpu="A100")["fits"] for task in RECIPES for name in shipped_recipes(task))
     assert recipe("pretrain", None) == recipe("pretrain", "k400_base")
     ucf, ssv2, giant = (recipe("pretrain", name) for name in ("ucf101_base", "ssv2_base", "v2_giant"))
     assert (ucf.global_batch, ucf.epochs, ucf.lr, ucf.mask_ratio, ssv2.sampling_rate) == (192, 3201, 3e-4, 0.75, 2)
