@@ -83,14 +83,29 @@ def measure_flops(task: Task, plan: Plan, device: torch.device) -> float:
 
 
 def _timed_step(task: Task, plan: Plan, device: torch.device) -> tuple[Callable[[], torch.Tensor], int]:
-    """A micro-step and its operations. Where a frozen encoder does most of the work, that is what is timed."""
+    """A micro-step and its operations, with those of a frozen encoder that sees every clip.
+
+    Where encoding each view once is most of the run's work, that alone is timed.
+    """
     load, size = plan.workload, plan.split().batch_size
-    if load.outside:
-        encoder, clip = stand_in(task, plan, device, load.outside), load.outside.clip
-        pixels = torch.zeros((1, 3, clip.num_frames, *clip.input_size), dtype=torch.uint8, device=device)
-        return lambda: encoder(pixels).sum(), load.outside_flops
+    encode = _encoding_step(task, plan, device, load.outside) if load.outside else None
+    if encode and load.kept_views * load.outside_flops > plan.recipe.epochs * load.flops():
+        return encode, load.outside_flops
     model, batch = stand_in(task, plan, device), black_batch(task, plan.schedule.full, size, device)
-    return lambda: micro_step(task, model, batch), size * load.flops(plan.recompute)
+
+    def step() -> torch.Tensor:
+        if encode and not load.kept_views:
+            for _ in range(size):
+                encode().item()  # The host waits for each clip's tokens.
+        return micro_step(task, model, batch)
+
+    return step, size * load.flops(plan.recompute)
+
+
+def _encoding_step(task: Task, plan: Plan, device: torch.device, frozen: Architecture) -> Callable[[], torch.Tensor]:
+    encoder, clip = stand_in(task, plan, device, frozen), frozen.clip
+    pixels = torch.zeros((1, 3, clip.num_frames, *clip.input_size), dtype=torch.uint8, device=device)
+    return lambda: encoder(pixels).sum()
 
 
 def stand_in(task: Task, plan: Plan, device: torch.device, frozen: Architecture | None = None) -> nn.Module:
