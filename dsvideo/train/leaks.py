@@ -29,6 +29,8 @@ def screen(data: Datasets, settings: Settings, earlier: Provenance, start: Recor
         nonlocal provenance
         provenance = earlier.after(data.train, recipe.uses_labels, recipe.group_by)
         notes = list(shared_notes(Splits(data.train, data.val, [], data.test), recipe.group_by))
+        if data.probe and (count := earlier.trained_on(data.probe).sum()):
+            notes.append(f"The probe will look too good: the given weights learnt {count:,} of its videos' labels.")
         if not recipe.uses_labels:
             return [], notes, []
         if data.test and (count := provenance.trained_on(data.test).sum()):
