@@ -21,6 +21,7 @@ class Console:
         self._redrawn = "" if self._terminal else "\n"
         self._last = self._began = time.monotonic()
         self._warned: set[str] = set()
+        self._foretold_late: bool | None = None  # None until the end has been foretold
 
     def say(self, text: str, end: str = "\n") -> None:
         self._last = time.monotonic()
@@ -42,16 +43,20 @@ class Console:
             self.say(f"warning: {text}")
 
     def foretell(self, seconds: float, allowed: float) -> None:
-        """When the run will end, unless that is soon and in time. `allowed` is what --time_limit leaves."""
-        if "end" in self._warned or (seconds < _SOON_SECONDS and math.isinf(allowed)):
+        """When the run will end, unless that is soon. `allowed` is what --time_limit leaves.
+
+        It is said once, and once more if the run then falls so far behind that it will pass its limit.
+        """
+        is_late = seconds > allowed
+        if self._foretold_late in (True, is_late) or (seconds < _SOON_SECONDS and math.isinf(allowed)):
             return
-        self._warned.add("end")
+        self._foretold_late = is_late
         moment = time.strftime("%a %d %b %H:%M", time.localtime(time.time() + seconds))
         text = f"At this pace, and without validation, the run ends in {show_seconds(seconds)}, on {moment}."
-        if seconds > allowed:
+        if is_late:
             text += (
-                f" That is past --time_limit, so it will save and stop after about {max(0, allowed) / seconds:.0%} of "
-                "that. Run it again to go on, or let `dsvideo plan --trial --time_limit` find the epochs that fit."
+                f" That is past --time_limit, so it will save and stop in {show_seconds(max(0, allowed))}. Run it "
+                "again to go on, or let `dsvideo plan --trial` with this --time_limit find the epochs that fit."
             )
         elif math.isfinite(allowed):
             text += " That is within --time_limit."

@@ -57,7 +57,7 @@ class Loop:
                 averaged = max(1, min(done - steps.start, _PACE_UPDATES))
                 pace += (row["seconds"] - pace) / averaged
                 self.console.update(row, last, pace * (last - done))
-                if done - steps.start == _SETTLED_UPDATES:
+                if done - steps.start >= _SETTLED_UPDATES:
                     self._foretell(done, pace)
                 if samples.needs_pixels:  # The advice is about decoding.
                     self.health.waited(row["data_wait"])
@@ -83,12 +83,14 @@ class Loop:
             self.console.say(f"Done. The weights are in {self.job.folder / WEIGHTS}.")
 
     def _foretell(self, done: int, pace: float) -> None:
-        """Say once when the whole run will end. Each fold to come, and the last model, count as long as this one."""
-        job = self.job
-        later = job.plan.recipe.fold if job.fold_of else None
-        number, folds = parse_fold(later) if later else (1, 0)
-        left = pace * (job.last - done + (folds - number + 1) * job.last)
-        self.console.foretell(left, self.stop.deadline - time.monotonic())
+        """Say when the whole run will end, with the folds to come and the last model."""
+        job, whole, recipe = self.job, self.job.fold_of, self.plan.recipe
+        updates: float = job.last - done
+        if whole and recipe.fold:
+            number, folds = parse_fold(recipe.fold)
+            updates += (folds - number) * job.last + whole.last * whole.plan.recipe.global_batch / recipe.global_batch
+        if updates:
+            self.console.foretell(pace * updates, self.stop.deadline - time.monotonic())
 
     def _update(self, update: Update, loader: Loader) -> LogLine | None:
         """Make one update and return its metrics, or None if it was abandoned."""

@@ -10,7 +10,7 @@ from dsvideo.plan.cost.speed import DECODE_SECONDS, traffic
 from dsvideo.plan.explain import summary
 from dsvideo.plan.explain.advice import advise
 from dsvideo.plan.explain.command import training_command
-from dsvideo.plan.explain.deadline import epochs_in_time, scaled_settings
+from dsvideo.plan.explain.deadline import plan_in_time, scaled_flags
 from dsvideo.plan.explain.savings import fewer_tokens, smaller_states
 from dsvideo.plan.hardware.machine import BEST_EFFICIENCY, PEAK_TFLOPS, WORST_EFFICIENCY
 from dsvideo.plan.planner import Plan
@@ -84,10 +84,11 @@ class Forecast:
         plan, limit = self.plan, self.settings.options.time_limit
         if not (plan.fits and limit and self._longest_seconds > limit):
             return {}
-        epochs = epochs_in_time(plan, self.videos, lambda short: replace(self, plan=short)._longest_seconds, limit)
-        flags = {name: value for name, value in flags.items() if name != "warmup_epochs"}
-        command = self._command(flags | scaled_settings(plan, epochs)) if epochs else None
-        return {"epochs_in_time": epochs, "command_in_time": command}
+        short = plan_in_time(plan, self.videos, lambda other: replace(self, plan=other)._longest_seconds, limit)
+        return {
+            "epochs_in_time": short.recipe.epochs if short else 0,
+            "command_in_time": self._command(scaled_flags(flags, plan, short)) if short else None,
+        }
 
     def _deadline_verdict(self, facts: Mapping[str, Any]) -> str:
         limit, epochs = show_seconds(self.settings.options.time_limit or 0), self.plan.recipe.epochs
@@ -95,9 +96,10 @@ class Forecast:
         whole = "saves and stops at the limit, and goes on when it is run again"
         if not facts["epochs_in_time"]:
             return f"{late} No shorter run is sure to end in that time. This one {whole}:\n\n  {facts['command']}"
+        pace = "this" if self.plan.machine.efficiency else "the slowest"
         return (
-            f"{late} At the slowest pace, {facts['epochs_in_time']:,} epochs end in that time. Run those, with the "
-            f"warm-up and the decay scaled to match:\n\n  {facts['command_in_time']}\n\n"
+            f"{late} At {pace} pace, and without validation, there is time for {facts['epochs_in_time']:,} of them. "
+            f"This runs so many, with the warm-up and the decay scaled to match:\n\n  {facts['command_in_time']}\n\n"
             f"With the recipe's own epochs and warm-up, the run {whole}."
         )
 
