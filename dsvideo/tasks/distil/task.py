@@ -67,12 +67,12 @@ class DistillingTask(PretrainingTask):
         return {"val_loss": losses, "val_zero_loss": torch.ones_like(losses)}
 
     def notes(self, data: Datasets, options: Options) -> list[str]:
-        notes = []
+        notes = super().notes(data, options)
         if len(data.train) < _FEW_VIDEOS:
-            notes.append(
+            notes = [
                 f"A student needs thousands of clips, and there are {len(data.train):,}. "
                 "With little footage, label some and use `dsvideo finetune --recipe few_videos`."
-            )
+            ]
         if any(name.startswith("decoder_") for name in self.recipe.model_fields_set):
             notes.append("A student has no decoder, so the decoder's settings do nothing.")
         return notes

@@ -21,27 +21,32 @@ class DistilWorkload(PretrainWorkload):
     def check(self) -> None:
         super().check()
         assert self.second
-        name, student, teacher = self.recipe.teacher, self.architecture.encoder, self.second.encoder
-        if teacher.tubelet_size != student.tubelet_size:
-            raise UserError(
-                f"A token of {name} has {teacher.tubelet_size} frames, and the student's has {student.tubelet_size}. "
-                f"Give --tubelet_size {teacher.tubelet_size}."
-            )
-        # A table of sinusoids only counts the tokens, so its rows mean other places on any other grid.
-        steps, rows, columns = self.second.grid
-        is_counted = teacher.positions == "fixed" and not teacher.rotates
-        if is_counted and (self.grid[1:] != (rows, columns) or self.grid[0] > steps):
-            size = Size(rows * student.patch_size, columns * student.patch_size)
-            raise UserError(
-                f"{name} knows only a grid of {steps} x {rows} x {columns} tokens, and the student's is "
-                f"{' x '.join(map(str, self.grid))}. Give --input_size {size.height}x{size.width} and at most "
-                f"--num_frames {steps * student.tubelet_size}."
-            )
+        name, teacher, ours = self.recipe.teacher, self.second.encoder, self.architecture.settings
+        if wrong := {key: value for key, value in self._clip_that_matches.items() if value != ours[key]}:
+            has = " and ".join(f"{key} {ours[key]}" for key in wrong)
+            flags = " ".join(f"--{key} {value}" for key, value in wrong.items())
+            raise UserError(f"{name} cannot give the tokens of a student with {has}. Give {flags}, or another teacher.")
         depth = self.recipe.teacher_depth or teacher.depth
         if depth > teacher.depth or (depth < teacher.depth and not teacher.rotates):
             raise UserError(
                 f"{name} cannot teach with {depth} of its {teacher.depth} blocks. Leave out --teacher_depth."
             )
+
+    @property
+    def _clip_that_matches(self) -> dict[str, Any]:
+        """The settings nearest to the student's with which the teacher can give the same grid of tokens."""
+        assert self.second
+        teacher, clip, patch = self.second.encoder, self.architecture.clip, self.architecture.encoder.patch_size
+        steps = max(1, clip.num_frames // teacher.tubelet_size)
+        # A table of sinusoids only counts the tokens, so its rows mean other places on any other grid.
+        if teacher.positions == "fixed":
+            most_steps, rows, columns = self.second.grid
+            steps, clip = min(steps, most_steps), clip.but(input_size=Size(rows * patch, columns * patch))
+        return {
+            "tubelet_size": teacher.tubelet_size,
+            "num_frames": steps * teacher.tubelet_size,
+            "input_size": clip.settings["input_size"],
+        }
 
     @cached_property
     def outside(self) -> Architecture:
