@@ -2,6 +2,7 @@
 
 import math
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -13,6 +14,7 @@ from dsvideo.engine.trial import black_batch
 from dsvideo.models.layers.block import configure_blocks
 from dsvideo.plan.hardware.machine import Machine
 from dsvideo.runs import checkpoints
+from dsvideo.system.cache import DiskCache
 from dsvideo.tasks import load_settings, task_type
 from dsvideo.train.forecast import make_forecast
 
@@ -56,6 +58,14 @@ def noise_batch(plan, clips, device=CPU, shape=None):
     batch["clips"].random_(256)
     batch["weight"].fill_(1)
     return batch
+
+
+def start_encoder(plan, device):
+    """Loads the plan's frozen encoder with small random weights. Gives a function that puts one clip through it."""
+    encoder, clip = task_of(plan).encoder, plan.architecture.clip
+    pixels = torch.randint(256, (3, clip.num_frames, *clip.input_size), dtype=torch.uint8).numpy()
+    encoder.load(lambda _, shape: 0.02 * torch.randn(shape), DTYPES[plan.layout.precision], device, DiskCache("", 0))
+    return partial(encoder._encode, pixels)
 
 
 def run_update(engine, plan, batch, lr=1e-4):
@@ -122,6 +132,11 @@ def counted_memory(plan, world, folder):
     engine = start_engine(plan, world)
     batches = [noise_batch(plan, plan.split().batch_size) for _ in range(2)]  # the loader holds the next one
     outcomes = [run_update(engine, plan, batches[0])]  # buffers appear, and ZeRO-3 learns what to prefetch
+    encode = start_encoder(plan, world.device) if plan.workload.outside else int
+    encode()  # It makes its table of positions.
+    with Counter() as encoding:  # The loader's thread may be at this peak at any moment of an update.
+        encoding.ignore(all_tensors())
+        encode()
     host = host_tensors(engine, plan.layout)
     counter = Counter()
     counter.patience = 0.001 * (world.size > 1)
@@ -146,6 +161,6 @@ def counted_memory(plan, world, folder):
         counter.peak = counter.live
         with counter:
             work()
-        counted[phase] = counter.peak
+        counted[phase] = counter.peak + encoding.peak
     engine.close()
     return counted | {"losses": [outcome.loss for outcome in outcomes]}

@@ -16,7 +16,16 @@ from dsvideo.weights.load import Weights, match, open_weights
 
 
 def open_teacher(settings: Settings) -> Weights:
-    return open_weights(str(settings.recipe.second_weights), {"tubelet_size": settings.recipe.tubelet_size})
+    try:
+        return open_weights(str(settings.recipe.second_weights), {"tubelet_size": settings.recipe.tubelet_size})
+    except UserError as error:
+        raise UserError(_about_the_teacher(str(error))) from None
+
+
+def _about_the_teacher(text: str) -> str:
+    if "--encoder_num_heads" in text:
+        text += " Here that would change the student, so give it to `dsvideo export`, and teach with the export."
+    return f"The teacher: {text}"
 
 
 @dataclass
@@ -49,7 +58,7 @@ class Teacher:
         self._matched = match(self._opened, used, shapes)
         if missing := shapes.keys() - self._matched.tensors.keys():
             raise UserError(f"{self._opened.source} lacks {min(missing)}. Give a whole model as --teacher.")
-        return f"The teacher: {self._matched.summary}"
+        return _about_the_teacher(self._matched.summary)
 
     def read(self, name: str) -> Tensor:
         assert self._matched
