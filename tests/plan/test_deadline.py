@@ -20,7 +20,7 @@ LATE_RUNS = {
     "a slow loader": "--recipe one_gpu --time_limit 2d --num_workers 1",
     "a warm-up in updates": "--recipe k400_base --time_limit 5d --warmup_steps 9000",
     "a warm-up under one epoch": "--recipe distil --time_limit 5d",
-    "a teacher whose tokens are kept": "--recipe distil --time_limit 6h --fixed_views 2 --videos 5000",
+    "a teacher whose tokens are kept": "--recipe distil --time_limit 1h --fixed_views 2 --videos 5000",
     "multigrid": "--recipe k400_base --time_limit 2d --multigrid",
     "multigrid on few videos": "--recipe k400_base --time_limit 2h --multigrid --videos 9000",
     "folds": "--task finetune --recipe k400_base --time_limit 9d --folds 2",
