@@ -42,32 +42,49 @@ def write_motion_videos(folder: Path, count: int, *, seed: int = 0, size: int = 
 
 
 def write_recordings(
-    folder: Path | str, count: int, *, seconds: int = 60, seed: int = 0, size: int = 64
+    folder: Path | str, count: int, *, seconds: int = 60, seed: int = 0, size: int = 64, pauses: bool = False
 ) -> list[Event]:
     """Write `count` recordings in which the motion turns every few seconds, and the list of their events.
 
-    The events of a recording follow each other without a gap, and begin on whole seconds.
+    Events begin on whole seconds. With `pauses` the shapes also stand still, which is no event, and the list is laid
+    out as BORIS exports aggregated events.
     """
     folder = Path(folder)
     names = [f"recording_{number:03d}.mp4" for number in range(count)]
     all_events = []
     with claiming("generate", [folder / name for name in (EVENTS_LIST, *names)]) as outputs:
         for number, name in enumerate(names):
-            events = list(_schedule(np.random.default_rng((seed, number, 1)), name, seconds))
+            events = list(_schedule(np.random.default_rng((seed, number, 1)), name, seconds, pauses))
             with outputs.staging(folder / name) as partial:
                 _encode(partial, _play(events, (seed, number, 2), size), size, f"keyint={2 * FPS}")
-            all_events += events
+            all_events += [event for event in events if event.label]
         text = io.StringIO()
-        csv.writer(text).writerows([Event._fields, *all_events])
+        csv.writer(text).writerows(_as_boris(all_events, seconds) if pauses else [Event._fields, *all_events])
         outputs.write_text(folder / EVENTS_LIST, text.getvalue())
     return all_events
 
 
-def _schedule(rng: np.random.Generator, video: str, seconds: int) -> Iterator[Event]:
+def _as_boris(events: list[Event], seconds: int) -> Iterator[tuple[object, ...]]:
+    yield (
+        "Observation id",
+        "Media duration (s)",
+        "Subject",
+        "Behavior",
+        "Behavior type",
+        "Start (s)",
+        "Stop (s)",
+        "Media file name",
+    )
+    for video, start, end, label in events:
+        yield Path(video).stem, seconds, "No focal subject", label, "STATE", start, end, video
+
+
+def _schedule(rng: np.random.Generator, video: str, seconds: int, pauses: bool) -> Iterator[Event]:
     shortest, longest = EVENT_SECONDS
     start, label = 0, ""
     while start < seconds:
-        label = str(rng.choice([name for name in DIRECTIONS if name != label]))
+        rests = pauses and label and rng.random() < 0.6
+        label = "" if rests else str(rng.choice([name for name in DIRECTIONS if name != label]))
         end = start + int(rng.integers(shortest, longest + 1))
         if seconds - end < shortest:
             end = seconds
@@ -80,7 +97,7 @@ def _play(events: list[Event], scene_seed: tuple[int, ...], size: int) -> Iterat
     position = np.zeros(2, int)
     for event in events:
         frames = round((event.end_time - event.start_time) * FPS)
-        positions = position + np.arange(frames + 1)[:, None] * np.array(DIRECTIONS[event.label])
+        positions = position + np.arange(frames + 1)[:, None] * np.array(DIRECTIONS.get(event.label, (0, 0)))
         yield from _draw(np.random.default_rng(scene_seed), positions[:-1], size)
         position = positions[-1]
 

@@ -1,0 +1,20 @@
+# A model small enough to learn when shapes move, and which way, in a minute on a CPU. It downloads nothing.
+task: timeline
+encoder_embed_dim: 64
+encoder_depth: 2
+encoder_num_heads: 2
+patch_size: 8
+num_frames: 8
+input_size: 32
+fps: 12
+sampling_rate: 2
+framing: whole
+fixed_views: 1
+drop_path: 0
+global_batch: 8
+epochs: 5
+warmup_epochs: 1
+lr: 0.1
+min_lr: 0.002
+layer_decay: 0.9
+val_freq: 5
