@@ -29,7 +29,7 @@ FROM_SCRATCH = {
     "warmup_epochs": 1,
 }
 FROM_WEIGHTS = {
-    "recipe": "few_videos",
+    "recipe": "few_videos_small",
     "precision": None,
     "input_size": 112,
     "num_frames": 4,

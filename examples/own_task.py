@@ -31,7 +31,7 @@ def show(metrics):
 
 
 def main(**settings):
-    # Add data_path="my_videos" and finetune="facebook/dinov2-small" with the recipe "few_videos" for real work.
+    # For real work, take the recipe "few_videos" and add data_path="my_videos".
     return dsvideo.finetune("demo", task=FocalTask, on_update=show, **{"output_dir": "runs/own_task", **settings})
 
 

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Self
 
@@ -89,6 +90,16 @@ class VideoIndex:
     @property
     def labelled(self) -> np.ndarray:
         return self._labels != NO_LABEL
+
+    @property
+    def has_truth(self) -> np.ndarray:
+        """Which rows can be trained on or scored. Among events all can, since no label says that nothing happens."""
+        return self.labelled | (self.label_kind == "events")
+
+    def count(self, chosen: np.ndarray | None = None) -> int:
+        """How many videos these rows, or all, stand for. The events of one recording count once."""
+        chosen = np.ones(len(self), bool) if chosen is None else chosen
+        return len({*compress(self.paths(), chosen)}) if self.label_kind == "events" else int(chosen.sum())
 
     def targets(self, places: int | Places | None = None) -> np.ndarray:
         """A value for each of `classes` and each video: 0 or 1, or the number. It is NaN without a label."""
@@ -181,8 +192,11 @@ class VideoIndex:
 
     @cached_property
     def stretches(self) -> np.ndarray:
-        """What each video shows, by content. The first use reads a little of every file."""
-        return stretches_of(self, self.paths())
+        """What each video shows, by content. The first use reads a little of every file.
+
+        An event stands for its whole recording, since the time around it is background.
+        """
+        return stretches_of((video.whole for video in self) if self.label_kind == "events" else self, self.paths())
 
     @cached_property
     def fingerprint(self) -> str:

@@ -55,11 +55,11 @@ class Provenance:
 
     def trained_on(self, index: VideoIndex) -> np.ndarray:
         """Which labelled videos show a moment that the model has seen with a label."""
-        return index.labelled & self.labelled.overlaps(index.stretches)
+        return index.has_truth & self.labelled.overlaps(index.stretches)
 
     def caveats(self, index: VideoIndex, group_by: str | None) -> list[str]:
         """What a reader of scores on `index` must know, although none of it was trained on with a label."""
-        unseen = index.labelled & ~self.trained_on(index)
+        unseen = index.has_truth & ~self.trained_on(index)
         counts = {
             "come from recordings of which other parts were trained on": self.labelled.shares_recording(
                 index.stretches
@@ -70,8 +70,10 @@ class Provenance:
             cells, codes = index.columns[heading].distinct()
             shared = np.array([value in self.groups for value in _hashes(heading, cells)])
             counts[f"share their {heading} with videos that were trained on"] = shared[codes]
-        scored = f"of the {index.labelled.sum():,} scored videos"
-        lines = [f"{count:,} {scored} {text}." for text, rows in counts.items() if (count := (rows & unseen).sum())]
+        scored = f"of the {index.count(index.has_truth):,} scored videos"
+        lines = [
+            f"{count:,} {scored} {text}." for text, rows in counts.items() if (count := index.count(rows & unseen))
+        ]
         if not self.complete:
             lines.append(
                 "These weights have no full record of what they were trained on, which may include these videos."

@@ -74,6 +74,8 @@ def evaluate(head: nn.Module | None = None, **flags: Any) -> Evaluation:
             segments, crops = options.test_num_segment or segments, options.test_num_crop or crops
             clips.check_views(spec, segments, crops)
             test_set = find_test_set(options, origins)
+            if timeline and (options.data_path or test_set.index.has_ranges):
+                test_set.index.require_labels()
             index = whole_recordings(test_set.index) if timeline else test_set.index
             files = [folder / name for name in FILES if world.rank == 0]
             outputs = stack.enter_context(tables.claim("evaluate", files, index, weights.path))
@@ -139,8 +141,6 @@ def _run_timeline(
     sweep: Sweep, runner: Runner, model: Model, head: TimelineHead, test_set: TestSet, folder: Path
 ) -> _Write:
     extents, rows = sweep.measure(), rows_by_recording(test_set.index)
-    if not (test_set.index.labels >= 0).any() and not test_set.index.has_ranges:
-        raise UserError("These recordings have no annotation to be scored against. Give one, or use dsvideo predict.")
     recordings = {place: annotated(test_set.index, rows[place], *extent[1:]) for place, extent in extents.items()}
     steps = find_steps(sweep, runner, model, head, extents, folder)
 

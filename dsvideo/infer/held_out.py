@@ -46,10 +46,10 @@ def find_test_set(options: EvaluateOptions, origins: Origins) -> TestSet:
         )
     index = _held_out(options, origins) or _read(options, origins)
     seen = origins.provenance.trained_on(index)
-    count, caveats = int(seen.sum()), []
+    count, caveats = index.count(seen), []
     if count and options.val_share == 0:
         caveats.append(f"{count:,} of the scored videos were trained on, so the scores say little about new ones.")
-    elif count == index.labelled.sum() > 0:
+    elif count == index.count(index.has_truth) > 0:
         was = "was" if origins.provenance.complete else "may have been"
         raise UserError(
             f"{options.weights} {was} trained on all {count:,} of these videos, so their scores would say nothing "
@@ -60,7 +60,7 @@ def find_test_set(options: EvaluateOptions, origins: Origins) -> TestSet:
         index, seen = index.select(~seen), seen[~seen]
         caveats.append(f"{count:,} videos overlap what was trained on, and are left out.")
     group_by = _group_column(index, options, origins)
-    if index.labelled.any():
+    if index.has_truth.any():
         caveats += origins.provenance.caveats(index, group_by)
     return TestSet(index, group_by, count, seen, [*caveats, *filter(None, [origins.unfinished()])])
 

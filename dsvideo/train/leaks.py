@@ -33,7 +33,7 @@ def screen(data: Datasets, settings: Settings, earlier: Provenance, start: Recor
             notes.append(f"The probe will look too good: the given weights learnt {count:,} of its videos' labels.")
         if not recipe.uses_labels:
             return [], notes, []
-        if data.test and (count := provenance.trained_on(data.test).sum()):
+        if data.test and (count := data.test.count(provenance.trained_on(data.test))):
             notes.append(f"{count:,} test videos are trained on, so dsvideo evaluate will leave them out.")
         if recipe.folds and not start:
             seen = earlier.trained_on(data.train)
@@ -45,7 +45,9 @@ def screen(data: Datasets, settings: Settings, earlier: Provenance, start: Recor
             _refuse(seen, earlier.trained_on(data.val), settings)
         if seen.any():
             example = data.val[int(seen.argmax())].path
-            notes.append(f'Validation leaves out {seen.sum():,} videos that are trained on, such as "{example}".')
+            notes.append(
+                f'Validation leaves out {data.val.count(seen):,} videos that are trained on, such as "{example}".'
+            )
         return np.flatnonzero(seen).tolist(), notes, provenance.caveats(data.val.select(~seen), recipe.group_by)
 
     seen, notes, caveats = world.from_first(on_first_rank)

@@ -10,7 +10,6 @@ from typing import Any
 
 from torch import Tensor
 
-from dsvideo.data.index import VideoIndex
 from dsvideo.data.lists.write import write_rows
 from dsvideo.engine.engine import Engine
 from dsvideo.engine.monitor import Monitor
@@ -157,25 +156,19 @@ class Recorder:
 
 def describe_run(job: Job) -> None:
     """Write config.yaml, and the list of the videos that `evaluate` scores."""
-    plan = job.plan
+    plan, test, val = job.plan, job.data.test, job.data.val
     resolved = {
         "identity": job.identity,
         "caveats": job.caveats,
         "licence": job.weights.licence,
-        "data": {"videos": _count(job, job.data.train), "held_out": _count(job, job.data.val)},
+        "data": {"videos": job.data.train.count(), "held_out": val.count() if val else 0},
         "device": job.world.device.type,
         "plan": summary.facts(plan),
         "deepspeed": engine_config(plan.layout, plan.recipe, plan.split()),
     }
     write_config(job.folder, job.settings, resolved)
-    test, val = job.data.test, job.data.val
-    can_be_tested = test and (test.labelled & ~job.provenance.trained_on(test)).any()
+    can_be_tested = test and (test.has_truth & ~job.provenance.trained_on(test)).any()
     held_out = test if can_be_tested and not (job.settings.options.val_path or job.fold_of) else val
     if held_out and plan.recipe.uses_labels:
         with replacing(job.folder / names.HELD_OUT) as file:
             write_rows(file, job.folder, held_out)
-
-
-def _count(job: Job, index: VideoIndex | None) -> int:
-    """The rows of an annotation are events, and people count its recordings."""
-    return len(set(index.paths())) if index and job.plan.recipe.label_kind == "events" else len(index or ())

@@ -57,5 +57,7 @@ def export(source: str, format: str, folder: Path, **stated: Any) -> tuple[str, 
 def _carried(weights: Weights) -> dict[str, str]:
     """What an export keeps, so that dsvideo still knows what it was trained on."""
     return {
-        key: weights.stored.extras[key] for key in ("provenance", "step", "updates") if key in weights.stored.extras
+        key: weights.stored.extras[key]
+        for key in ("provenance", "licence", "step", "updates")
+        if key in weights.stored.extras
     }

@@ -127,7 +127,7 @@ def _divide(index: VideoIndex, holdout: Holdout) -> tuple[VideoIndex, VideoIndex
     chosen = held_out(index, holdout)
     train, val = index.select(~chosen), index.select(chosen)
     kept_together = f", keeping each {holdout.group_by} on one side" if holdout.group_by else ""
-    notes = [*index.notes, f"{holdout.flag} holds out {len(val):,} of {len(index):,} videos{kept_together}."]
+    notes = [*index.notes, f"{holdout.flag} holds out {val.count():,} of {index.count():,} videos{kept_together}."]
     if index.label_kind in ("class", "events"):
         for side, part in (("training", train), ("held-out", val)):
             labels = np.setdiff1d(index.labels[index.labelled], part.labels)

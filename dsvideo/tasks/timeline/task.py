@@ -37,6 +37,9 @@ class TimelineTask(TuningTask[TimelineRecipe]):
     @classmethod
     def read_data(cls, recipe: TimelineRecipe, options: Options, by_content: bool = True) -> Datasets:
         data = read_datasets(recipe, options)
+        for index in (data.train, data.val):
+            if index and index.has_ranges:
+                index.require_labels()
         if not any(len(bouts) for recording in read_recordings(data.train) for bouts in recording.bouts):
             raise UserError(
                 "No training recording has an event. Give a list with a start, an end and a label in each row."

@@ -12,9 +12,9 @@ framing: whole
 fixed_views: 1
 drop_path: 0
 global_batch: 8
-epochs: 5
+epochs: 4
 warmup_epochs: 1
 lr: 0.1
 min_lr: 0.002
 layer_decay: 0.9
-val_freq: 5
+val_freq: 4
