@@ -1,4 +1,4 @@
-"""The tutorial's own commands, from generated recordings to the events of a new one."""
+"""The tutorial's own commands, from an annotation tool's export to the totals of a new recording."""
 
 import csv
 import json
@@ -8,8 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 TUTORIAL = Path(__file__).resolve().parents[2] / "docs/tutorial.md"
-WINDOW_SECONDS = 16 / 12
+STEP_SECONDS = 0.334
 
 
 def rows(path):
@@ -17,7 +19,7 @@ def rows(path):
         return list(csv.DictReader(file))
 
 
-def test_the_tutorial_finds_the_events_of_a_new_recording_to_within_a_window(dsvideo):
+def test_the_tutorial_finds_the_events_of_a_new_recording_to_within_a_step(dsvideo):
     text = TUTORIAL.read_text()
     commands = [line for block in re.findall(r"```bash\n(.*?)```", text, re.DOTALL) for line in block.splitlines()]
     for program, *words in map(shlex.split, commands):
@@ -31,14 +33,15 @@ def test_the_tutorial_finds_the_events_of_a_new_recording_to_within_a_window(dsv
     assert re.search(r"```csv\n(.*?)```", text, re.DOTALL)[1] in Path("footage/events.csv").read_text()
 
     evaluation = json.loads(Path("run/evaluation.json").read_text())
-    last_validation = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])
-    assert evaluation["labelled"] == last_validation["val_videos"]
-    assert evaluation["top1_interval"][0] > evaluation["majority_top1"]
-    assert "Confusion matrix" in Path("report.html").read_text()
+    assert evaluation["f1_at_50"] > 90 and evaluation["majority_f1_at_50"] < 20
+    assert Path("report.html").read_text().count('class="recording"') == evaluation["videos"] == 6
 
-    # A window that holds a turn may get any answer. Apart from those, the events must be the true ones.
-    predicted = rows("timeline/events.csv")
-    for event in rows("new/events.csv"):
-        first, last = float(event["start_time"]) + WINDOW_SECONDS, float(event["end_time"]) - WINDOW_SECONDS
-        covering = [guess for guess in predicted if float(guess["start"]) <= first and last <= float(guess["end"])]
-        assert [guess["label"] for guess in covering] == [event["label"]], event
+    truth = [(row["Behavior"], float(row["Start (s)"]), float(row["Stop (s)"])) for row in rows("new/events.csv")]
+    assert sum(end - start for _, start, end in truth) < 50  # The rest of the minute is background.
+    for event, (label, *times) in zip(rows("timeline/events.csv"), truth, strict=True):
+        assert event["label"] == label
+        assert [float(event["start"]), float(event["end"])] == pytest.approx(times, abs=STEP_SECONDS)
+    for total in rows("timeline/totals.csv"):
+        lengths = [end - start for label, start, end in truth if label == total["label"]]
+        assert int(total["bouts"]) == len(lengths)
+        assert float(total["seconds"]) == pytest.approx(sum(lengths), abs=2 * STEP_SECONDS * len(lengths))
