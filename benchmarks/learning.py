@@ -1,60 +1,73 @@
-"""Does it learn on real videos? The `few_videos` recipe's top-1 with its last weights, beside always one class.
+"""Does it learn on real videos, and at what cost? `few_videos` in five folds, with the command that a user would run.
 
-    python -m benchmarks.learning DATA [--groups SOURCES.tsv] [--no_val] [SETTING=VALUE ...]
+    python -m benchmarks.learning DATA TABLE COLUMN [--output_dir FOLDER] [SETTING=VALUE ...]
 
-DATA has train and val class folders. It is scored on five folds of all its clips, and on its own val split.
-`--groups` names a table with the columns file and group, so that clips of one recording stay in one fold.
+The clips lie in class folders below DATA. The first column of TABLE names them, and its COLUMN gives their groups.
+The first run has an empty cache. The second has one label changed, as after a correction, and a new run folder.
+CPU time is that of the command and of its decoding workers.
 """
 
 import argparse
 import csv
+import json
+import os
+import subprocess
+import sys
 import tempfile
-import time
 from pathlib import Path
-from statistics import fmean
 
-from benchmarks.small_runs import quietly
-from dsvideo import finetune
+from huggingface_hub.constants import HF_HOME
 
-FOLDS = 5
+from dsvideo.system.run_files import EVALUATION
 
 
-def rows_with_groups(data, table):
-    groups = {}
-    if table:
-        with table.open(newline="") as file:
-            groups = {
-                (table.parent / row["file"]).resolve(): row["group"] for row in csv.DictReader(file, delimiter="\t")
-            }
-    paths = sorted(path.resolve() for path in data.glob("*/*/*"))
-    return [{"path": str(path), "label": path.parent.name, "group": groups.get(path) or path.name} for path in paths]
+def clips(data, table, column):
+    with table.open(newline="") as file:
+        heading, *rows = csv.reader(file, delimiter="\t" if table.suffix == ".tsv" else ",")
+    groups = {(table.parent / row[0]).resolve(): row[heading.index(column)] for row in rows}
+    return [(path, path.parent.name, group) for path, group in groups.items() if path.is_relative_to(data.resolve())]
 
 
-def report(name, settings):
-    began, cpu_began = time.monotonic(), time.process_time()
-    with tempfile.TemporaryDirectory() as folder:
-        last = quietly(finetune, "few_videos", precision=None, output_dir=folder, **settings)[-1]
-    minutes, cpu_minutes = (time.monotonic() - began) / 60, (time.process_time() - cpu_began) / 60
-    scores = "{val_videos} | {val_top1:.1f} | {val_majority_top1:.1f}".format(**last)
-    print(f"| {name} | {scores} | {minutes:.1f} | {cpu_minutes:.1f} |", flush=True)
-    return last["val_top1"]
+def with_another_label(rows):
+    (path, label, group), *others = rows
+    return [(path, next(other for _, other, _ in others if other != label), group), *others]
+
+
+def cross_validate(rows, run, flags):
+    """The pooled evaluation, and the CPU minutes. Runs that lie side by side share their cache."""
+    listed = run.with_suffix(".csv")
+    with listed.open("w", newline="") as file:
+        csv.writer(file).writerows([("path", "label", "group"), *rows])
+    command = [sys.executable, "-m", "dsvideo", "finetune", "--recipe", "few_videos", "--folds", "5"]
+    command += ["--data_path", listed, "--group_by", "group", "--output_dir", run, *flags]
+    variables = os.environ | {"XDG_CACHE_HOME": str(run.parent / "cache"), "HF_HOME": HF_HOME}
+    before = os.times()
+    with run.with_suffix(".log").open("w") as log:
+        subprocess.run(command, env=variables, stdout=log, check=True)
+    after = os.times()
+    seconds = after.children_user + after.children_system - before.children_user - before.children_system
+    return json.loads((run / EVALUATION).read_text()), seconds / 60
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
+    parser.add_argument("table", type=Path)
+    parser.add_argument("column")
     parser.add_argument("settings", nargs="*", metavar="SETTING=VALUE")
-    parser.add_argument("--groups", type=Path)
-    parser.add_argument("--no_val", action="store_true", help="run the folds only")
+    parser.add_argument("--output_dir", type=Path, help="a new folder that keeps the runs, their logs and their cache")
     args = parser.parse_intermixed_args()
-    settings = dict(word.split("=", 1) for word in args.settings)
-    folded = {"data_path": rows_with_groups(args.data, args.groups), "group_by": "group", **settings}
+    rows, flags = clips(args.data, args.table, args.column), [f"--{setting}" for setting in args.settings]
 
-    print("| held out | clips | top-1 | largest class | minutes | CPU minutes |\n|---|--:|--:|--:|--:|--:|")
-    scores = [report(f"fold {fold}", {**folded, "fold": f"{fold}/{FOLDS}"}) for fold in range(1, FOLDS + 1)]
-    print(f"| mean of the folds | | {fmean(scores):.1f} | | | |", flush=True)
-    if not args.no_val:
-        report("val", {"data_path": args.data, **settings})
+    print("| | clips | groups | top-1 | by fold | largest class | CPU minutes |\n|---|--:|--:|--:|---|--:|--:|")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (args.output_dir or Path(scratch, "runs")).resolve()
+        folder.mkdir(parents=True)
+        for name, listed in {"first": rows, "corrected": with_another_label(rows)}.items():
+            scores, minutes = cross_validate(listed, folder / name, flags)
+            folds = ", ".join(f"{fold['top1']:.0f}" for fold in scores["folds"])
+            cells = "{videos} | {groups} | {top1:.1f} | {} | {majority_top1:.1f}".format(folds, **scores)
+            print(f"| {name} | {cells} | {minutes:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
