@@ -84,7 +84,7 @@ class Engine:
         adam = OPTIMISERS[plan.recipe.opt](groups, lr=0.0, betas=plan.recipe.opt_betas, eps=plan.recipe.opt_eps)
         if plan.layout.stage == 3:
             # A block is gathered as a whole, not layer by layer.
-            deepspeed.utils.set_z3_leaf_modules(model, [Block])
+            deepspeed.utils.set_z3_leaf_modules(model, [Block], raise_if_not_found=False)
             # This partitions one tensor at a time, whereas `initialize` would first put the whole model on the GPU.
             home = "cpu" if plan.layout.offload_param else None
             deepspeed.zero.Init(module=model, config_dict_or_path=config, dtype=dtype, remote_device=home)
