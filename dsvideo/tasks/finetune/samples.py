@@ -20,14 +20,19 @@ class LabelledSamples(Samples[FinetuneRecipe]):
         spec = spec.but(aa=recipe.aa, hflip=recipe.hflip, reprob=recipe.reprob, crop_scale=recipe.crop_scale)
         return partial(finetune_clips, spec=spec, seed=seed, repeats=self.repeats)
 
+    @property
+    def _mixes(self) -> bool:
+        """Tokens that are only measured come without pixels, and need no partner."""
+        return self.recipe.mixes and self.needs_pixels
+
     def partner_slot(self, slot: int, videos: int) -> int:
         """Videos 2k and 2k + 1 are mixed with each other. The last of an odd batch is its own partner."""
-        return min(slot ^ 1, videos - 1) if self.recipe.mixes else slot
+        return min(slot ^ 1, videos - 1) if self._mixes else slot
 
     def extras(self, part: Slice, draw: Draw, partner: Draw) -> Sample:
         recipe = self.recipe
         sample = {"labels": self._label(draw), **self._drops(draw)}
-        if recipe.mixes:
+        if self._mixes:
             rng = random(recipe.seed, Stream.MIX, min(draw.position, partner.position), draw.repeat)
             sample["partners"] = partner.clip
             sample["partner_labels"] = self._label(partner)
