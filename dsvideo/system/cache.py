@@ -29,6 +29,13 @@ class DiskCache:
         base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111, as Path's may raise
         return Path(base, "dsvideo", self._name)
 
+    def capacity(self) -> int:
+        """The bytes that it can hold now. On a full disk, or one that cannot be written, that is less than `limit`."""
+        try:
+            return max(0, self._survey()[1])
+        except OSError:
+            return 0
+
     def find(self, key: str) -> Path | None:
         """An entry's file. Finding it counts as a use, and those that have gone unused for longest are evicted."""
         path = self._path(key)
@@ -72,8 +79,23 @@ class DiskCache:
         return self.folder / hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()[:32]
 
     def _make_room(self, size: int) -> bool:
+        """Nothing is evicted while the entry fits. Then enough goes for many more, so that counting stays rare."""
         if size > self.limit:
             return False
+        entries, limit = self._survey()
+        if size > limit:
+            return False
+        free, portion = limit - sum(length for _, length, _ in entries), max(size, limit // _LOOKS)
+        if free < size:
+            for _, length, path in sorted(entries):
+                path.unlink(missing_ok=True)
+                if (free := free + length) >= portion:
+                    break
+        self._room = min(free, portion)
+        return True
+
+    def _survey(self) -> tuple[list[tuple[int, int, Path]], int]:
+        """Each entry's last use, size and file, and how many bytes the limit and the disk allow in all."""
         self.folder.mkdir(parents=True, exist_ok=True)
         entries = []
         for path in self.folder.iterdir():
@@ -83,17 +105,8 @@ class DiskCache:
                     entries.append((status.st_mtime_ns, status.st_size, path))
                 elif time.time() - status.st_mtime > _ABANDONED_SECONDS:
                     path.unlink()
-        used = sum(length for _, length, _ in entries)
-        limit = min(self.limit, used + shutil.disk_usage(self.folder).free - self._reserve)
-        if size > limit:
-            return False
-        self._room = max(size, limit // _LOOKS)
-        for _, length, path in sorted(entries):
-            if used + self._room <= limit:
-                break
-            path.unlink(missing_ok=True)
-            used -= length
-        return True
+        free = shutil.disk_usage(self.folder).free - self._reserve if os.access(self.folder, os.W_OK) else 0
+        return entries, min(self.limit, sum(length for _, length, _ in entries) + free)
 
 
 def _checksum(parts: Sequence[bytes | memoryview]) -> bytes:

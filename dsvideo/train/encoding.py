@@ -46,11 +46,14 @@ def encode_once(job: Job, pool: Pool, stop: Stop) -> None:
     task, options, load = job.task, job.settings.options, job.plan.workload
     if job.has_ended or not (task.encoder and load.kept_views):
         return
-    needed = load.kept_views * job.size(job.data.train) * load.token_bytes
-    if job.world.largest([needed > options.cache_size])[0]:
-        if options.cache_size:
+    needed, cache = load.kept_views * job.size(job.data.train) * load.token_bytes, task.encoder.cache
+    capacity = min(job.world.gather(cache.limit and cache.capacity()))
+    if needed > capacity:
+        remedy = "Raise --cache_size." if needed > cache.limit else "Free some disk, or set XDG_CACHE_HOME."
+        if cache.limit:
             job.console.warn(
-                f"The tokens take {show_bytes(needed)}, so some will be encoded again. Raise --cache_size."
+                f"The tokens take {show_bytes(needed)}, and {cache.folder} has room for {show_bytes(capacity)}, "
+                f"so videos will be encoded again and again. {remedy}"
             )
         return
     for view in range(load.kept_views):
