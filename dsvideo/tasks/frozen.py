@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import astuple, replace
 from functools import lru_cache
+from pathlib import Path
 
 import av
 import numpy as np
@@ -38,7 +39,7 @@ class FrozenEncoder:
         self._cut_for = architecture.encoder.but(patch_size=patch_size or architecture.encoder.patch_size)
         self._lock = threading.Lock()
         self.busy_seconds = 0.0  # The loop waits for this work too, but it is computing and not loading.
-        self._digest = lru_cache(maxsize=2**20)(digest)
+        self._first_seen = lru_cache(maxsize=2**20)(lambda path: (_stamp(path), digest(path)))
 
     @torch.no_grad()
     def load(
@@ -80,7 +81,7 @@ class FrozenEncoder:
             began = time.perf_counter()
             tokens = np.stack([self._encode(clip) for clip in pixels])
             self.busy_seconds += time.perf_counter() - began
-            if key:
+            if key := self._key(request):
                 self.cache.write(key, [tokens.data.cast("B")])
         return tokens
 
@@ -90,7 +91,9 @@ class FrozenEncoder:
             return None
         video, job = request.video, request.job
         try:
-            content = self._digest(video.path)
+            stamp, content = self._first_seen(video.path)
+            if stamp != _stamp(video.path):  # Its new pixels must not be kept as those of its old content.
+                return None
         except (OSError, ValueError):  # The worker will say what is wrong with it.
             return None
         arguments = job.keywords | {"spec": job.keywords["spec"].but(decoder="", window_seconds=None).settings}
@@ -109,3 +112,8 @@ class FrozenEncoder:
         if not np.isfinite(tokens).all():
             raise UserError("The frozen encoder's tokens overflow fp16. Try --precision fp32, or other weights.")
         return tokens
+
+
+def _stamp(path: str) -> tuple[int, int, int]:
+    status = Path(path).stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
