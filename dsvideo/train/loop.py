@@ -14,7 +14,7 @@ from dsvideo.data.splits.holdout import parse_fold
 from dsvideo.distributed.hardware import peak_memory
 from dsvideo.distributed.stop import Stop
 from dsvideo.engine.engine import Engine
-from dsvideo.errors import UserError
+from dsvideo.errors import ReportedElsewhere, UserError
 from dsvideo.plan.batch import Split
 from dsvideo.plan.cost.memory import loader_clips
 from dsvideo.plan.schedule import Update
@@ -76,11 +76,22 @@ class Loop:
         self.recorder.save(done, ended_early)
         has_ended = done >= last or ended_early
         if self.job.fold_of and has_ended and self._answered != done and not self.stop.reason:
-            self._validate(self.validations[0], answers_of=done)
-        if not has_ended:
-            self.console.say(f"Stopped after update {done:,} ({self.stop.reason}). Run the same command to continue.")
-        elif not self.job.fold_of:
+            self._answer(done)
+        if self.job.fold_of:  # The run that it belongs to says how things stand.
+            return
+        if has_ended:
             self.console.say(f"Done. The weights are in {self.job.folder / WEIGHTS}.")
+        else:
+            self.console.say(f"Stopped after update {done:,} ({self.stop.reason}). Run the same command to continue.")
+
+    def _answer(self, done: int) -> None:
+        """For a fold that has ended without storing its answers. The other folds would be trained in vain."""
+        self._validate(self.validations[0], answers_of=done)
+        if self._answered != done and not self.stop.reason:
+            raise (ReportedElsewhere if self.world.rank else UserError)(
+                f"Fold {self.plan.recipe.fold} has no answers for its held-out videos. Remove the cause that the "
+                "warning above names, and run again with another --output_dir."
+            )
 
     def _foretell(self, done: int, pace: float) -> None:
         """Say when the whole run will end, with the folds to come and the last model."""

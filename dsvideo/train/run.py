@@ -111,7 +111,7 @@ class Run:
                     break
                 self._fit_fold(job, number, pool, on_update)
             if self.stop.reason:
-                self.console.say(f"Stopped ({self.stop.reason}). Run the same command to continue.")
+                self._say_stopped()
             elif job.has_ended:
                 world.from_first(lambda: resume.finish_without_training(job))
             else:
@@ -120,6 +120,9 @@ class Run:
                         f"The last model trains on all {job.size(job.data.train):,} {job.plan.workload.unit}."
                     )
                 self._fit(job, pool, on_update)
+
+    def _say_stopped(self) -> None:
+        self.console.say(f"Stopped ({self.stop.reason}). Run the same command to continue.")
 
     def _fit_fold(self, whole: Job, number: int, pool: Pool, on_update: OnUpdate | None) -> None:
         with ExitStack() as stack:
@@ -136,7 +139,8 @@ class Run:
     def _fit(self, job: Job, pool: Pool, on_update: OnUpdate | None) -> None:
         measured = encoding.token_statistics(job, pool, self.stop)
         if self.stop.reason:
-            self.console.say(f"Stopped ({self.stop.reason}). Run the same command to continue.")
+            if not job.fold_of:
+                self._say_stopped()
             return
 
         def read(name: str) -> torch.Tensor:
