@@ -81,9 +81,10 @@ def prepare(
 def prepare_fold(whole: Job, settings: Settings, number: int, stack: ExitStack) -> Job:
     """A fold is a run of its own inside the folder of `whole`. `settings` are not yet fitted to the data."""
     path = names.fold(whole.folder, number)
-    copied_from = whole.start and names.fold(names.folder_of(Path(whole.start["path"], names.WEIGHTS)), number)
+    source = names.folder_of(Path(whole.start["path"], names.WEIGHTS)) if whole.start else settings.options.resume
+    earlier = names.fold(Path(source).expanduser(), number) if source else path
     options = settings.options.but(
-        resume=str(copied_from) if copied_from and copied_from != path and copied_from.exists() else None,
+        resume=str(earlier) if resume.has_checkpoint(earlier) else None,
         keep_checkpoints=1,
         val_videos=None,
         **dict.fromkeys(["tensorboard", "wandb"], False),

@@ -37,12 +37,24 @@ def open_folder(path: Path, options: Options, world: World, console: Console, st
 
     start, first_rank_sees_a_run = world.from_first(on_first_rank)
     with world.together():
-        if not first_rank_sees_a_run and checkpoints.listed(path / names.CHECKPOINTS):
+        if not first_rank_sees_a_run and has_checkpoint(path):
             raise UserError(
                 f"{path} holds checkpoints on this host but not on rank 0's, which reads and writes them. "
                 "Put this host first, copy the folder over, or use a shared file system."
             )
     return start
+
+
+def has_only_folds(run: str | None) -> bool:
+    """Whether a run was stopped after its first fold had saved, and before its last model did."""
+    if not run:
+        return False
+    path = Path(run).expanduser()
+    return has_checkpoint(names.fold(path, 1)) and not has_checkpoint(path)
+
+
+def has_checkpoint(run: Path) -> bool:
+    return bool(checkpoints.listed(run / names.CHECKPOINTS))
 
 
 def began_before_0_3(start: Record | None) -> bool:
@@ -97,7 +109,7 @@ def check_ranks_agree(job: Job) -> None:
 def finish_without_training(job: Job) -> None:
     """For a run that has no update left to make. It runs on rank 0."""
     with writing(job.folder):
-        if not checkpoints.listed(job.folder / names.CHECKPOINTS):  # The checkpoint is that of --resume.
+        if not has_checkpoint(job.folder):  # The checkpoint is that of --resume.
             describe_run(job)
         folder.settle_checkpoints(job.folder, job.start, job.published_shapes)
     updates = len(job.plan.schedule)
@@ -115,7 +127,7 @@ def _check_settings(job: Job, earlier: identity.Identity) -> None:
     if not changes:
         return
     sentences = identity.describe(changes)
-    run = job.folder if checkpoints.listed(job.folder / names.CHECKPOINTS) or not job.start else job.start["path"]
+    run = job.folder if has_checkpoint(job.folder) or not job.start else job.start["path"]
     if identity.is_another_model(changes) or not _checkpoint_fits(job):
         raise UserError(
             f"{run} holds a run of another model: {'; '.join(sentences)}. Give another --output_dir to train this one."

@@ -64,7 +64,10 @@ class Run:
             check_deepspeed()
             if self.settings.options.compile:
                 check_compiler(world.device)
-        start = resume.open_folder(self.folder, self.settings.options, world, self.console, stack)
+        options = self.settings.options
+        if self.settings.recipe.folds and world.from_first(lambda: resume.has_only_folds(options.resume)):
+            options = options.but(resume=None)  # Each fold continues from its own part of it.
+        start = resume.open_folder(self.folder, options, world, self.console, stack)
         if resume.began_before_0_3(start):
             self.settings = self.settings.as_before_0_3()
         if not self.settings.options.data_path:
