@@ -120,7 +120,7 @@ def _pooled(options: EvaluateOptions) -> dict[str, Any] | None:
     # In the run folder, these are the very files that training wrote.
     command = "finetune" if options.output_dir.resolve() == run.resolve() else "evaluate"
     with claiming(command, [options.output_dir / name for name in FILES]) as outputs:
-        return asdict(pool_folds(run, config, outputs, options.output_dir, options.group_by))
+        return asdict(pool_folds(run, config, outputs, options.output_dir, options.group_by, options.data_root))
 
 
 def _run_classifier(

@@ -26,8 +26,10 @@ from dsvideo.system.outputs import Outputs
 _PROBLEM = re.compile(r'"(?P<path>.*)" is unreadable: (?P<reason>.*)', re.DOTALL)
 
 
-def pool_folds(run: Path, config: Config, outputs: Outputs, folder: Path, group_by: str | None = None) -> Evaluation:
-    """Writes the evaluation into `folder`. It needs neither the videos nor the weights."""
+def pool_folds(
+    run: Path, config: Config, outputs: Outputs, folder: Path, group_by: str | None = None, data_root: str | None = None
+) -> Evaluation:
+    """Writes the evaluation into `folder`. It needs no weights, and the videos only to tell copies from each other."""
     architecture = Architecture.from_stored(config.resolved.identity["architecture"])
     folds = [names.fold(run, number + 1) for number in range(config.folds or 0)]
     try:
@@ -35,13 +37,14 @@ def pool_folds(run: Path, config: Config, outputs: Outputs, folder: Path, group_
     except Damaged as error:
         raise UserError(f"{error} Run the training command again, which scores that fold anew.") from None
 
-    reading = Reading(recorded_fps=config.reading_flags.get("recorded_fps"), label_kind=architecture.head.label_kind)
+    recorded_fps = config.reading_flags.get("recorded_fps")
+    reading = Reading(data_root=data_root, recorded_fps=recorded_fps, label_kind=architecture.head.label_kind)
     index = read_index([fold / names.HELD_OUT for fold in folds], reading, classes=architecture.classes)
     sizes = [record["videos"] for record in records]
     starts = np.cumsum(sizes) - sizes
     columns = {key: np.concatenate([part[key].numpy() for part in given]) for key in given[0]}
     columns["rows"] += np.repeat(starts, [len(part["rows"]) for part in given])
-    caveats = [f"Fold {fold.name}: {caveat}" for fold in folds for caveat in _caveats(fold)]
+    caveats = [caveat for fold, record in zip(folds, records, strict=True) for caveat in _caveats(fold, record["step"])]
     numbers = np.repeat(np.arange(len(folds)) + 1, sizes)
     test_set = TestSet(index, group_by or config.group_by, 0, np.zeros(len(index), bool), caveats, numbers)
     problems = [_PROBLEM.fullmatch(problem) for record in records for problem in record["problems"]]
@@ -59,6 +62,10 @@ def pool_folds(run: Path, config: Config, outputs: Outputs, folder: Path, group_
     return scored.write(outputs, folder, unreadable, facts)
 
 
-def _caveats(fold: Path) -> list[str]:
+def _caveats(fold: Path, step: int) -> list[str]:
     config = read_config(fold)
-    return config.resolved.caveats if config else []
+    if not config:
+        return []
+    updates = config.resolved.plan.updates
+    unfinished = [f"It answered after {step:,} of its {updates:,} updates."] * (step < updates)
+    return [f"Fold {fold.name}: {caveat}" for caveat in (*config.resolved.caveats, *unfinished)]
