@@ -43,8 +43,9 @@ def train(
 
 
 def _conclude(run: Run, outputs: Outputs, claims: ExitStack) -> None:
-    config = read_config(run.folder)
-    if config and config.folds:
+    if run.settings.recipe.folds:
+        if not (config := read_config(run.folder)):
+            raise UserError(f"{run.folder / names.CONFIG} is missing, so the folds cannot be pooled. Restore it.")
         run.console.say("\n".join(["", *describe(pool_folds(run.folder, config, outputs, run.folder))]))
     claims.close()
     card = run.folder / names.MODEL_CARD
@@ -52,4 +53,4 @@ def _conclude(run: Run, outputs: Outputs, claims: ExitStack) -> None:
         with claiming("card", [card]) as outputs:
             outputs.write_text(card, model_card(run.folder))
     except UserError as error:  # People add to their card, and that must not fail a run that has ended.
-        run.console.note(f"The model card is left as it is. {error}")
+        run.console.note(f"No model card is written. {error}")

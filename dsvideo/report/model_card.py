@@ -3,10 +3,12 @@
 import re
 from pathlib import Path
 
+from dsvideo.errors import UserError
 from dsvideo.parts import Architecture
-from dsvideo.report.results import Result
+from dsvideo.report.results import Result, from_validation
 from dsvideo.report.runs import read_runs
 from dsvideo.runs.config import Config
+from dsvideo.system.run_files import CONFIG
 from dsvideo.system.versions import VERSION
 
 _NAMED_CLASSES = 50
@@ -15,18 +17,21 @@ _NAMED_CLASSES = 50
 def model_card(folder: Path) -> str:
     (run,) = read_runs([folder])
     config = run.config
-    assert config
+    if not (config and "architecture" in config.resolved.identity):
+        raise UserError(f"{folder} has no {CONFIG} that describes its model.")
+    # Any other evaluation may be of other videos or of earlier weights.
+    result = run.result if config.folds else from_validation(run.history, config)
     settings, resolved = config.settings, config.resolved
     model = Architecture.from_stored(resolved.identity["architecture"])
     start = _text(settings.get("finetune") or "earlier weights") if resolved.identity["finetune"] else "random weights"
-    licence = f"licence: {_text(resolved.licence or 'not stated')}" if resolved.identity["finetune"] else "no licence"
+    licence = f"licence: {_text(resolved.licence or 'unknown')}" if resolved.identity["finetune"] else "no licence"
     classes = ", ".join(map(_text, model.classes[:_NAMED_CLASSES])) + ", ..." * (len(model.classes) > _NAMED_CLASSES)
     encoder = f"a transformer encoder of {model.encoder.depth} blocks of width {model.encoder.width}"
     unit = "recordings" if model.head.label_kind == "events" else "videos"
     videos = f"{resolved.data['videos']:,} {unit}" if resolved.data else "the videos"
     updates = int(run.history["step"][-1]) if len(run.history) else resolved.plan.updates
     version = resolved.version or VERSION
-    scores = [*run.result.problem.describe(run.result.scores), *run.result.caveats] if run.result else []
+    scores = [*result.problem.describe(result.scores), f"On {result.source}.", *result.caveats] if result else []
 
     facts = {
         "Starting weights": f"{start} ({licence})",
@@ -34,7 +39,7 @@ def model_card(folder: Path) -> str:
         "Model": f"{encoder}, {_text(str(model.head))}; {model.clip}",
         "Training data": videos,
         "Classes": f"{len(model.classes):,}: {classes}" if model.classes else "",
-        "Split": _split(config, run.result),
+        "Split": _split(config, result),
         "Updates": f"{updates:,} of {resolved.plan.updates:,}",
         "Version": f"dsvideo {version}",
     }
