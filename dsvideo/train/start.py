@@ -12,9 +12,11 @@ from dsvideo.distributed.world import World
 from dsvideo.parts import Architecture
 from dsvideo.runs.origins import Origins
 from dsvideo.settings.load import Settings
+from dsvideo.system.run_files import WEIGHTS
 from dsvideo.tasks.task import Task
 from dsvideo.train.console import Console
 from dsvideo.train.resolve import stated_model
+from dsvideo.weights.files.native import read_metadata
 from dsvideo.weights.load import Weights, match, open_weights
 
 
@@ -56,9 +58,12 @@ class StartingWeights:
 
     def provenance(self, settings: Settings, start: dict[str, Any] | None) -> Provenance:
         """What the run has learnt from before this process. Call it on rank 0."""
-        if start:
-            return Origins(open_weights(start["path"]), settings.options.data_path).provenance
-        return Origins(self._opened).passed_on() if self._opened else Provenance()
+        if not start:
+            return Origins(self._opened).passed_on() if self._opened else Provenance()
+        # The header is enough, and a fold's checkpoint would not open as a model.
+        if stored := read_metadata(Path(start["path"], WEIGHTS)).get("provenance"):
+            return Provenance.from_stored(stored, start["path"])
+        return Origins(open_weights(start["path"]), settings.options.data_path).provenance
 
     def match(self, task: Task, start: dict[str, Any] | None, console: Console) -> None:
         """Make ready to `read`, unless the run continues from a checkpoint."""

@@ -83,6 +83,8 @@ def open_weights(source: str, stated: Mapping[str, Any] | None = None, trains_em
     if is_image_model(stored):
         inflate(source, stored, stated.get("tubelet_size", 2), trains_embedding)
     architecture = stored.architecture or infer_architecture(source, stored, stated)
+    if "patch_embed.proj.weight" not in stored.tensors:
+        raise UserError(f"{source} holds only a part of a model, as a fold does. Give the folder of the whole run.")
     fold_normalisation(stored)
     if adopt_position_tables(source, stored, architecture):
         architecture = architecture.but(positions="learnt")
