@@ -52,6 +52,7 @@ def prepare(
         earlier = weights.provenance(settings, start) if world.rank == 0 else Provenance()
         if teacher:
             identity["teacher"], earlier = teacher.fingerprint, earlier | teacher.provenance
+    listed_val = data.val
     data, provenance, caveats = screen(data, settings, earlier, start, world)
     job = Job(
         settings,
@@ -69,7 +70,7 @@ def prepare(
         caveats,
         fold_of,
     )
-    resume.check_same_run(job)
+    resume.check_same_run(job, listed_val)
     with world.together():
         if not plan.fits:
             raise UserError(advise(plan, options))

@@ -1,11 +1,13 @@
 """Where a run starts from, and whether it is the same run as the one in its folder."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from dsvideo.data.index import VideoIndex
 from dsvideo.distributed.world import World
 from dsvideo.errors import UserError
 from dsvideo.parts import SETTINGS
@@ -77,14 +79,17 @@ def identify(task: Task, data: Datasets, weights_fingerprint: str | None, device
     }
 
 
-def check_same_run(job: Job) -> None:
-    """Refuse to continue a run with other settings unless the user allows it, and warn if its videos changed."""
+def check_same_run(job: Job, listed_val: VideoIndex | None) -> None:
+    """Refuse to continue a run with other settings unless the user allows it, and warn if its videos changed.
+
+    `listed_val` still has the videos that are trained on. Earlier releases validated on those too.
+    """
     with job.world.together():
         if job.world.rank != 0:
             return
         if job.start:
             _check_settings(job, job.start["identity"])
-            _check_videos(job, job.start)
+            _check_videos(job, job.start, listed_val)
         elif has_updates(job.folder) or has_updates(
             names.fold(job.folder, 1)
         ):  # The run was stopped before its first save.
@@ -149,17 +154,18 @@ def _checkpoint_fits(job: Job) -> bool:
     return not job.start or checkpoints.trained_shapes(Path(job.start["path"])) == job.task.trained_shapes()
 
 
-def _check_videos(job: Job, start: Record) -> None:
+def _check_videos(job: Job, start: Record, listed_val: VideoIndex | None) -> None:
     """While a run has updates left these only warn, because repairing a broken file is no reason to refuse it."""
     earlier = start.get("videos")  # The first release took no sample.
     if not earlier:
         return
-    changes = [videos.describe_change("val_path", job.data.val, earlier["val_path"])]
+    change = partial(videos.describe_change, "val_path", earlier=earlier["val_path"])
+    changes = [None if began_before_0_3(start) and not change(listed_val) else change(job.data.val)]
     if start["identity"]["data_path"] == job.identity["data_path"]:  # Otherwise the user has been told already.
         changes.insert(0, videos.describe_change("data_path", job.data.train, earlier["data_path"]))
-    for change in filter(None, changes):
+    for sentence in filter(None, changes):
         if job.done >= job.last:
             raise UserError(
-                f"{change} The run in {job.folder} has ended. Give another --output_dir to use the new ones."
+                f"{sentence} The run in {job.folder} has ended. Give another --output_dir to use the new ones."
             )
-        job.console.warn(f"{change} The run continues with the new ones.")
+        job.console.warn(f"{sentence} The run continues with the new ones.")
