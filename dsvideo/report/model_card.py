@@ -9,7 +9,6 @@ from dsvideo.report.results import Result, from_validation
 from dsvideo.report.runs import read_runs
 from dsvideo.runs.config import Config
 from dsvideo.system.run_files import CONFIG
-from dsvideo.system.versions import VERSION
 
 _NAMED_CLASSES = 50
 
@@ -30,7 +29,7 @@ def model_card(folder: Path) -> str:
     unit = "recordings" if model.head.label_kind == "events" else "videos"
     videos = f"{resolved.data['videos']:,} {unit}" if resolved.data else "the videos"
     updates = int(run.history["step"][-1]) if len(run.history) else resolved.plan.updates
-    version = resolved.version or VERSION
+    version = resolved.version or "0.2 or earlier"
     scores = [*result.problem.describe(result.scores), f"On {result.source}.", *result.caveats] if result else []
 
     facts = {
