@@ -94,7 +94,7 @@ def test_one_video_without_a_label_is_just_predicted(evaluate, classifier, motio
     video = motion / "left/0001.mp4"
     assert evaluate(classifier, motion)["labelled"] == 7
     report = evaluate(classifier, video, "--sampling", "segments")
-    assert (report["top1"], report["videos"], report["test_num_segment"]) == (None, 1, 2)
+    assert (report["videos"], report["test_num_segment"]) == (1, 2) and "top1" not in report
     assert not Path("evaluation/confusion.png").exists()
     assert main(["evaluate", *words(classifier, video)]) == 0
     assert f"{video}: {rows()[0]['prediction']} (" in capsys.readouterr().out
@@ -229,7 +229,7 @@ def test_several_labels_are_scored_on_the_mean_sigmoid(tmp_path, evaluate, dsvid
     clips = [torch.from_numpy(view_clips(Video(str(video)), SPEC, 5, 3)) for video in videos]
     expected = torch.stack([model(views).sigmoid().mean(0) for views in clips]).detach()
     assert report["map"] == pytest.approx(100 * average_precision_score([[1, 0], [1, 1], [0, 1], [0, 1]], expected))
-    assert (report["constant_map"], report["top1"]) == (62.5, None)
+    assert report["constant_map"] == 62.5 and "top1" not in report
     assert [row["label"] for row in rows()] == labels
     assert [float(row["probability_b"]) for row in rows()] == pytest.approx(expected[:, 1].tolist(), abs=1e-5)
     assert "mean average precision" in dsvideo("evaluate", *words(weights, "list.csv"))[1]

@@ -73,16 +73,12 @@ def test_state_json_of_format_1_is_held_to_the_rest_of_the_run(format_1, checkpo
         assert bool(changes) == (record["identity"] != whole["identity"]) and not identity.is_another_model(changes)
 
 
-def test_a_newer_record_is_refused_and_an_older_one_is_migrated(tmp_path, monkeypatch):
-    path = tmp_path / "record.json"
-    records.write(path, {"old": 5})
-    monkeypatch.setattr(records, "FORMAT_VERSION", 2)
-    monkeypatch.setitem(records.MIGRATIONS, 1, lambda record: {"new": record["old"]})
-    assert records.read(path) == {"new": 5}
-    records.write(path, {"new": 5})
-    monkeypatch.undo()
-    with pytest.raises(UserError, match="format 2, from a newer dsvideo"):
-        records.read(path)
+def test_a_newer_record_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(records, "FORMAT_VERSION", 99)
+        records.write(tmp_path / "record.json", {})
+    with pytest.raises(UserError, match="format 99, from a newer dsvideo"):
+        records.read(tmp_path / "record.json")
 
 
 @pytest.mark.parametrize("name", ["metrics.jsonl", "log.txt"])

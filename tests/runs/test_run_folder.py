@@ -57,7 +57,8 @@ def test_what_cannot_be_continued_is_left_alone(pretrain, stopped, tmp_path):
     cases = {
         "No whole checkpoint": lambda run: (run / record).unlink(),
         "never overwritten": lambda run: shutil.rmtree(run / "checkpoints"),
-        "newer dsvideo": lambda run: (run / record).write_text('{"format_version": 2}'),
+        "newer dsvideo": lambda run: (run / record).write_text('{"format_version": 99}'),
+        "is damaged": lambda run: (run / record).write_text('{"format_version": 2}'),
     }
     for number, (message, change) in enumerate(cases.items()):
         run = stopped(2, str(number))
@@ -125,7 +126,7 @@ def test_a_full_disk_and_a_read_only_one(pretrain, tmp_path):
         assert status == 2 and "will fill up" in said and "No space left" in said
         whole = saved(disk)
         status, said = pretrain("disk")
-        assert status == 2 and "a checkpoint takes" in said and "update 1" not in said
+        assert status == 2 and "a save takes" in said and "update 1" not in said
         subprocess.run(["mount", "-o", "remount,ro,size=20m", disk], check=True)
         status, said = pretrain("disk")
         assert status == 2 and "Read-only" in said and "parameters" not in said
