@@ -1,16 +1,21 @@
-"""Running a function on real ranks, so that one launch can serve many cases."""
+"""Running a function in a process of its own or on real ranks, so that one launch can serve many cases."""
 
 import gc
-import importlib
 import json
+import multiprocessing
 import os
+import pickle
 import socket
-import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
+from pkgutil import resolve_name
 
 ROOT = Path(__file__).resolve().parents[1]
+PYTHONPATH = f"{ROOT / 'tests/site'}{os.pathsep}{ROOT}"
+_SLOW_IMPORTS = ["torch._inductor.compile_fx", "timm.data", "sklearn.linear_model", "sklearn.metrics"]
+_DEPRECATIONS = (DeprecationWarning, FutureWarning)
 
 
 def _module_name(path):
@@ -19,8 +24,8 @@ def _module_name(path):
 
 # PYTHONWARNINGS takes no patterns, so each of our modules is named.
 _DEPRECATIONS_ARE_ERRORS = ",".join(
-    f"error::{category}:{_module_name(path)}"
-    for category in ("DeprecationWarning", "FutureWarning")
+    f"error::{category.__name__}:{_module_name(path)}"
+    for category in _DEPRECATIONS
     for path in sorted(ROOT.glob("dsvideo/**/*.py"))
 )
 
@@ -34,8 +39,8 @@ def free_port():
 def environment(**extra):
     """Ranks on the CPU, one thread each, with this environment's programs first on the path."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    fixed = {"PATH": path, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "DS_ACCELERATOR": "cpu"}
-    fixed["PYTHONWARNINGS"] = _DEPRECATIONS_ARE_ERRORS
+    fixed = {"PATH": path, "OMP_NUM_THREADS": "1", "DS_ACCELERATOR": "cpu"}
+    fixed |= {"PYTHONPATH": PYTHONPATH, "PYTHONWARNINGS": _DEPRECATIONS_ARE_ERRORS}
     return os.environ | fixed | {key: str(value) for key, value in extra.items()}
 
 
@@ -44,47 +49,64 @@ def rank_environments(size):
     return [environment(RANK=rank, LOCAL_RANK=rank, **shared) for rank in range(size)]
 
 
-def on_ranks(size, function, *args, timeout=600):
-    """`function(world, *args)` of each rank. Arguments and results are JSON."""
+def start(function, *args, env, log, afresh=False):
+    """A process that calls `function(*args)` and exits with its result. Both of its output streams go to `log`.
+
+    It is a fork of a server that has imported torch, which saves five seconds. Forks share their hash seed and numpy's
+    global state, and they run no exit handlers. One that starts `afresh` is an interpreter of its own.
+    """
+    context = multiprocessing.get_context("spawn" if afresh else "forkserver")
+    context.set_forkserver_preload(_SLOW_IMPORTS)
+    log.touch()
+    process = context.Process(target=_begin, args=(pickle.dumps((function, args)), env, log))
+    process.start()
+    return process
+
+
+def _begin(call, env, log):
+    os.environ.clear()
+    os.environ.update(env)
+    with log.open("a") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    os.chdir(log.parent)
+    for category in _DEPRECATIONS:
+        warnings.filterwarnings("error", category=category, module=r"dsvideo(\.|$)")
+    if "SIMULATED_CARD" in env:
+        resolve_name("tests.card.simulation:install")()
+    gc.freeze()
+    function, args = pickle.loads(call)  # Only now is its module imported, which may read the environment.
+    sys.exit(function(*args))
+
+
+def status_of(process, timeout=600):
+    process.join(timeout)
+    return process.exitcode
+
+
+def on_ranks(size, function, *args, afresh=False, **variables):
+    """`function(world, *args)` of each rank. Arguments and results are JSON. `variables` join the environment."""
+    arguments = json.loads(json.dumps(args, default=str))
     with tempfile.TemporaryDirectory() as folder:
-        module = _module_name(Path(function.__code__.co_filename))
-        command = [
-            sys.executable,
-            "-m",
-            "tests.ranks",
-            module,
-            function.__name__,
-            json.dumps(args, default=str),
-            folder,
-        ]
         log = Path(folder, "log")
-        with log.open("a") as file:
-            ranks = [
-                subprocess.Popen(command, env=env, stdout=file, stderr=file, cwd=folder)
-                for env in rank_environments(size)
-            ]
+        ranks = [
+            start(_as_a_rank, function, arguments, env=env | variables, log=log, afresh=afresh)
+            for env in rank_environments(size)
+        ]
         try:
-            codes = [rank.wait(timeout) for rank in ranks]
+            statuses = [status_of(rank) for rank in ranks]
         finally:
             for rank in ranks:
                 rank.kill()
-        assert codes == [0] * size, log.read_text()[-6000:]
+        assert statuses == [0] * size, log.read_text()[-6000:]
         return [json.loads(Path(folder, f"{rank}.json").read_text()) for rank in range(size)]
 
 
-if __name__ == "__main__":
-    # Searching the imported modules for garbage would take a fifth of a launch, so they are frozen instead.
-    gc.disable()
-    import torch._dynamo  # noqa: F401  DeepSpeed would import it later, with the first engine.
-
+def _as_a_rank(function, arguments):
     from dsvideo.distributed.world import join
     from dsvideo.engine.engine import import_deepspeed
 
-    module, name, arguments, folder = sys.argv[1:]
-    function = getattr(importlib.import_module(module), name)
     with join() as world:
         import_deepspeed(world.device)
-        gc.freeze()
-        gc.enable()
-        result = function(world, *json.loads(arguments))
-        Path(folder, f"{world.rank}.json").write_text(json.dumps(result))
+        gc.freeze()  # DeepSpeed collects garbage for each engine. This spares it the search through the modules.
+        Path(f"{world.rank}.json").write_text(json.dumps(function(world, *arguments)))

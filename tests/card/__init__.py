@@ -9,15 +9,11 @@ The card replaces parts of torch for a whole process, so a test starts a new pro
 """
 
 import json
-import os
 from dataclasses import asdict, dataclass
-from pathlib import Path
-from unittest import mock
 
 from tests import ranks
 
 VARIABLE = "SIMULATED_CARD"
-SITE = Path(__file__).parent / "site"
 
 
 @dataclass(frozen=True)
@@ -39,11 +35,7 @@ P100 = Card("Tesla P100-PCIE-16GB", 16 * 2**30, (6, 0))
 
 def card_variables(card):
     """The environment variables that switch the card on in every Python process that inherits them."""
-    return {
-        VARIABLE: json.dumps(asdict(card)),
-        "PYTHONPATH": f"{SITE}{os.pathsep}{ranks.ROOT}",
-        "DS_ACCELERATOR": "cuda",
-    }
+    return {VARIABLE: json.dumps(asdict(card)), "DS_ACCELERATOR": "cuda"}
 
 
 def card_environment(card, **extra):
@@ -52,6 +44,4 @@ def card_environment(card, **extra):
 
 def on_card(card, function, *args):
     """The result of `function(world, *args)` on each rank, with one rank for each of the `card.count` cards."""
-    environments = [variables | card_variables(card) for variables in ranks.rank_environments(card.count)]
-    with mock.patch.object(ranks, "rank_environments", return_value=environments):
-        return ranks.on_ranks(card.count, function, *args)
+    return ranks.on_ranks(card.count, function, *args, **card_variables(card))

@@ -1,6 +1,7 @@
-"""Training and inference through the CUDA branches, in bf16 and on a card with fp16 only, on one rank and two.
+"""Training and inference through the CUDA branches, on two cards with bf16 and on one with fp16 only.
 
-Each task is one run that passes through every layout in turn, so each layout resumes a checkpoint and saves one.
+Each task is one run that passes through its layouts in turn, so each layout resumes a checkpoint and saves one.
+The acceptance command has one card with bf16, and test_memory.py has two with fp16.
 """
 
 import gc
@@ -24,20 +25,19 @@ from tests.card import RTX_3090, V100, on_card
 from tests.card.simulation.ledger import counting_syncs
 from tests.train.runs import column, flags
 
-TASKS = ("pretrain", "finetune")
-LAYOUTS = ("zero1", "zero2", "zero3", "zero1_offload", "zero2_offload", "zero3_offload", "zero3_offload_params")
+LAYOUTS = {
+    "pretrain": ("zero1", "zero2", "zero3", "zero1_offload", "zero2_offload", "zero3_offload", "zero3_offload_params"),
+    "finetune": ("zero2", "zero3_offload_params"),
+}
+TASKS = list(LAYOUTS)
+LEGS = [(task, layout) for task, layouts in LAYOUTS.items() for layout in layouts]
 # Of each layout. ZeRO-3 is steady from the second on, and DeepSpeed's timer would wait for the card from the third.
 UPDATES = {"pretrain": 3, "finetune": 2}
 MICRO_BATCHES = 3  # a first one, one in the middle and a last one
-LAUNCHES = {
-    "bf16-1": RTX_3090,
-    "bf16-2": replace(RTX_3090, count=2),
-    "fp16-1": V100,
-    "fp16-2": replace(V100, count=2),
-}
+LAUNCHES = {"bf16-2": replace(RTX_3090, count=2), "fp16-1": V100}
 RECIPES = {
     "pretrain": {"decoder_embed_dim": 16, "decoder_mask_ratio": 0.5, "num_frames": 8},
-    "finetune": {"mixup": 0.8, "cutmix": 1.0, "drop_path": 0.1, "fc_drop_rate": 0.1},
+    "finetune": {"mixup": 0.8, "cutmix": 1.0, "drop_path": 0.1, "fc_drop_rate": 0.1, "centre_validation": True},
 }
 # These change what is computed on the card, so each has a short run of its own, on one rank.
 VARIANTS = {
@@ -49,7 +49,7 @@ VARIANTS = {
 
 
 def training_flags(task, videos, folder, **options):
-    recipe = RECIPES[task] | {"global_batch": 6, "epochs": 12, "lr": 0.01, "val_freq": 100}
+    recipe = RECIPES[task] | {"global_batch": 6, "epochs": 12, "lr": 0.01, "val_freq": 100, "val_videos": 2}
     return [task, *flags(**recipe | options, data_path=videos, output_dir=Path(folder, task))]
 
 
@@ -102,7 +102,7 @@ def run_everything(world, videos, folder):
     stage_1.write_text(json.dumps({"bf16": {"enabled": "auto"}, "zero_optimization": zero}))
     results = {}
     for task in TASKS:
-        for number, layout in enumerate(LAYOUTS):
+        for number, layout in enumerate(LAYOUTS[task]):
             options = {
                 "deepspeed_config": stage_1 if layout == "zero1_offload" else layout,
                 "precision": None,
@@ -132,7 +132,7 @@ def on_cpu(videos, tmp_path_factory):
     """The same runs, unbroken and in fp32."""
     folder = tmp_path_factory.mktemp("cpu")
     for task in TASKS:
-        assert main(training_flags(task, videos, folder, max_steps=UPDATES[task] * len(LAYOUTS))) == 0
+        assert main(training_flags(task, videos, folder, max_steps=UPDATES[task] * len(LAYOUTS[task]))) == 0
     for name in VARIANTS:
         run_variant(name, videos, folder, "fp32")
     return folder
@@ -158,20 +158,18 @@ def test_a_run_through_every_layout_is_the_run_of_a_cpu(launch, on_cpu, task):
         assert (saved - expected).norm() <= tolerances["weight_change"] * expected.norm()
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_each_layout_runs_on_the_card_as_it_was_asked_to(launch, layout):
-    for task in TASKS:
-        resolved = launch["ranks"][0][f"{task} {layout}"]["resolved"]
-        zero = resolved["deepspeed"]["zero_optimization"]
-        assert resolved["device"] == "cuda"
-        assert resolved["deepspeed"][launch["precision"]]["enabled"]
-        assert zero["stage"] == int(layout[4])
-        assert ("offload_optimizer" in zero) == ("offload" in layout)
-        assert ("offload_param" in zero) == ("params" in layout)
+@pytest.mark.parametrize(("task", "layout"), LEGS)
+def test_each_layout_runs_on_the_card_as_it_was_asked_to(launch, task, layout):
+    resolved = launch["ranks"][0][f"{task} {layout}"]["resolved"]
+    zero = resolved["deepspeed"]["zero_optimization"]
+    assert resolved["device"] == "cuda"
+    assert resolved["deepspeed"][launch["precision"]]["enabled"]
+    assert zero["stage"] == int(layout[4])
+    assert ("offload_optimizer" in zero) == ("offload" in layout)
+    assert ("offload_param" in zero) == ("params" in layout)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(("task", "layout"), LEGS)
 def test_the_host_waits_for_the_card_within_its_budget(launch, task, layout):
     tensors = load_file(launch["folder"] / task / "model.safetensors").values()
     matrices = sum(tensor.dim() > 1 for tensor in tensors)

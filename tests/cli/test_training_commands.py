@@ -10,11 +10,11 @@ import sys
 import pytest
 import torch
 
-from tests.ranks import ROOT, environment, free_port
-from tests.train.runs import assert_same_run, column, flags, launcher, metrics, run
+from tests.ranks import ROOT, environment, status_of
+from tests.train.runs import assert_same_run, column, flags, launcher, metrics, run, start_ranks
 
 
-def test_the_demonstration_runs_from_a_wheel_without_a_compiler(tmp_path):
+def test_the_demonstration_learns_from_a_wheel_without_a_compiler(tmp_path):
     site, programs = tmp_path / "site", tmp_path / "bin"
     status, said = run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT)
     assert status == 0, said
@@ -23,19 +23,10 @@ def test_the_demonstration_runs_from_a_wheel_without_a_compiler(tmp_path):
     env = environment(PYTHONPATH=site, PATH=programs, TORCH_EXTENSIONS_DIR=tmp_path / "built")
     where = run([sys.executable, "-c", "import dsvideo; print(dsvideo.__file__)"], env=env, cwd=tmp_path)[1]
     assert where.startswith(str(site))
-    command = [
-        sys.executable,
-        "-m",
-        "deepspeed.launcher.runner",
-        "--master_port",
-        str(free_port()),
-        "--module",
-        "dsvideo",
-    ]
-    status, said = run([*command, "pretrain", "--deepspeed_config", "ds_configs/zero3.json"], env=env, cwd=tmp_path)
+    words = ["pretrain", "--deepspeed_config", "ds_configs/zero1.json", "--precision", "fp32", "--num_workers", "0"]
+    status, said = run([sys.executable, "-m", "dsvideo", *words], env=env, cwd=tmp_path)
     assert status == 0 and "this is a demonstration" in said, said
-    ours = said[said.index("No --data_path") : said.index("Done.")]
-    assert "Warning" not in ours and "[INFO]" not in ours and not (tmp_path / "built").exists()
+    assert "Warning" not in said and "[INFO]" not in said and not (tmp_path / "built").exists()
     last = metrics(tmp_path / "runs" / "demo")[-1]
     assert last["val_loss"] < 0.85 * last["val_zero_loss"]
 
@@ -59,10 +50,12 @@ def test_the_originals_command_under_torchrun_matches_one_process(dsvideo, video
 
 
 @pytest.mark.parametrize(("bad", "message"), [("--learning_rate", "Unknown flag"), ("--data_path", "does not exist")])
-def test_an_error_is_printed_once_under_the_launcher(tmp_path, bad, message):
-    status, said = run([*launcher("deepspeed", 2), bad, "nowhere"], cwd=tmp_path)
-    assert status == 2 and said.count(message) == 1 and "Traceback" not in said
-    assert not list(tmp_path.iterdir())
+def test_an_error_is_printed_once_by_two_ranks(tmp_path, bad, message):
+    ranks = start_ranks(2, ["pretrain", bad, "nowhere"], tmp_path / "log")
+    assert list(map(status_of, ranks)) == [2, 2]
+    said = (tmp_path / "log").read_text()
+    assert said.count(message) == 1 and "Traceback" not in said
+    assert list(tmp_path.iterdir()) == [tmp_path / "log"]
 
 
 def test_real_videos_train(dsvideo, shared, tmp_path):

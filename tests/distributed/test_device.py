@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from dsvideo.cli import main
 from dsvideo.distributed.device import find_device
 from dsvideo.distributed.launchers import Place
 from dsvideo.distributed.startup import explain_failure
@@ -16,8 +17,8 @@ from dsvideo.distributed.torch_builds import has_kernels, install_advice
 from dsvideo.errors import ReportedElsewhere, UserError
 from tests.card import V100, card_environment, card_variables
 from tests.distributed.driver import mock_driver, mock_nvidia_smi
-from tests.ranks import ROOT, free_port, rank_environments
-from tests.train.runs import flags
+from tests.ranks import ROOT, free_port, rank_environments, start, status_of
+from tests.train.runs import flags, run_apart
 
 CUDA_12_6 = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
@@ -78,20 +79,19 @@ def test_a_v100_without_kernels_is_not_blamed_on_the_network(tmp_path):
     if not torch.version.cuda:
         pytest.skip("a CPU build of torch")
     env = card_environment(replace(V100, kernels=tuple(CUDA_13)))
-    status, _, errors = run(env, sys.executable, "-m", "dsvideo", "pretrain", "--output_dir", tmp_path / "run")
+    status, errors = run_apart(["pretrain"], env, tmp_path)
     assert status == 2
     assert "cannot use the Tesla V100-SXM2-16GB: it has no kernels for compute capability 7.0" in errors
     assert INSTALL in errors
     assert "firewall" not in errors
 
 
-def test_a_host_without_a_card_beside_one_with_a_card_is_named():
+def test_a_host_without_a_card_beside_one_with_a_card_is_named(tmp_path):
     with_card, without = rank_environments(2)
     environments = [with_card | card_variables(V100), without | {"LOCAL_RANK": "0"}]
-    command = [sys.executable, "-c", "from dsvideo.distributed.world import join\nwith join(120): pass"]
-    ranks = [subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) for env in environments]
-    errors = [rank.communicate(timeout=300)[1] for rank in ranks]
-    assert all("UserError: Rank 0 has a GPU, but rank 1 has none" in text for text in errors), errors
+    ranks = [start(main, ["pretrain"], env=env, log=tmp_path / "log") for env in environments]
+    assert list(map(status_of, ranks)) == [2, 2]
+    assert (tmp_path / "log").read_text().count("error: Rank 0 has a GPU, but rank 1 has none") == 2
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from dsvideo.distributed.launchers import Place, find_place, once_per_host
 from dsvideo.distributed.network import find_interface
 from dsvideo.errors import ReportedElsewhere, UserError
 from tests.ranks import rank_environments
-from tests.train.runs import flags, run
+from tests.train.runs import flags, run_apart
 
 BATCH_SCRIPT = {"SLURM_JOB_ID": "41", "SLURM_NTASKS": "8", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
 SRUN = BATCH_SCRIPT | {
@@ -70,20 +70,19 @@ def test_one_rank_of_a_host_reports_a_bad_flag(monkeypatch, local_rank, kind):
 
 def test_a_start_that_hangs_ends_with_the_likely_causes(tmp_path):
     env = rank_environments(2)[1] | {"LOCAL_RANK": "0"}  # rank 0 never starts
-    command = [sys.executable, "-m", "dsvideo", "pretrain", *flags(output_dir=tmp_path, startup_timeout=1)]
-    status, output = run(command, env=env)
+    status, output = run_apart(["pretrain", *flags(startup_timeout=1)], env, tmp_path)
     assert status == 2
     assert "The 2 ranks did not connect within 1 s" in output
     assert all(cause in output for cause in ("firewall", "GLOO_SOCKET_IFNAME", "NCCL_P2P_DISABLE"))
 
 
-def test_a_port_that_is_taken_is_named():
+def test_a_port_that_is_taken_is_named(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        env = rank_environments(2)[0] | {"MASTER_PORT": str(port)}
-        code = "from dsvideo.distributed.world import join\nwith join(60): pass"
-        done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True, timeout=300)
-    assert f"UserError: Port {port} is taken" in done.stderr
+        status, output = run_apart(
+            ["pretrain", *flags()], rank_environments(2)[0] | {"MASTER_PORT": str(port)}, tmp_path
+        )
+    assert status == 2 and f"Port {port} is taken" in output
 
 
 @pytest.mark.parametrize(("module", "status"), [("dsvideo.plan.cost.speed", 1), ("deepspeed.comm", 0)])

@@ -6,7 +6,7 @@ import pytest
 
 from dsvideo.system.versions import DEEPSPEED
 from tests.card import V100, card_environment
-from tests.ranks import ROOT, environment, rank_environments
+from tests.ranks import PYTHONPATH, ROOT, environment, rank_environments
 
 
 def doctor(env, *words):
@@ -29,7 +29,7 @@ def test_the_pin_is_the_projects():
 
 def test_what_training_can_do_without_is_a_warning(tmp_path):
     break_import(tmp_path, "decord")
-    status, output = doctor(environment(PYTHONPATH=f"{tmp_path}:{ROOT}", CXX="false"), "--json")
+    status, output = doctor(environment(PYTHONPATH=f"{tmp_path}:{PYTHONPATH}", CXX="false"), "--json")
     report = json.loads(output)
     assert (status, report["ok"], report["network_gbits"]) == (0, True, None)
     expected = dict.fromkeys(("torch", "deepspeed", "trainer", "pyav", "ranks"), "ok")
@@ -42,7 +42,7 @@ def test_what_training_can_do_without_is_a_warning(tmp_path):
 def test_broken_imports_still_get_a_report(tmp_path):
     for name in ("torch", "av", "psutil"):
         break_import(tmp_path, name)
-    status, output = doctor(environment(PYTHONPATH=f"{tmp_path}:{ROOT}"))
+    status, output = doctor(environment(PYTHONPATH=f"{tmp_path}:{PYTHONPATH}"))
     lines = [" ".join(line.split()) for line in output.splitlines()]
     assert status == 1
     assert "error torch OSError: libtorch.so: cannot open shared object" in lines
@@ -52,7 +52,7 @@ def test_broken_imports_still_get_a_report(tmp_path):
 
 def test_a_rank_that_never_comes_still_gets_a_report(tmp_path):
     break_import(tmp_path, "deepspeed")  # which also saves the time to import it
-    env = rank_environments(2)[0] | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
+    env = rank_environments(2)[0] | {"PYTHONPATH": f"{tmp_path}:{PYTHONPATH}"}
     status, output = doctor(env, "--json", "--startup_timeout", "1")
     report = json.loads(output)
     assert status == 1

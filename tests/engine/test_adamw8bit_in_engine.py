@@ -30,7 +30,8 @@ def train(world, folder, start=None, **settings):
     engine = start_engine(plan, world, random_weights(plan).get)
     data = random_data(10, UPDATES)
     if start:
-        checkpoints.restore(start, engine.state, checkpoints.verify(start))
+        engine.state.load(checkpoints.PARAMETERS, checkpoints.weights_reader(start))
+        checkpoints.restore_optimiser(start, engine.state, checkpoints.verify(start))
     for update in range(STOP if start else 0, UPDATES):
         if update == STOP:
             checkpoints.save(folder, engine.state, {"step": STOP}, {}, world)

@@ -1,6 +1,7 @@
 """Every stage, offloading, split and recomputation gives the update of one process with the whole batch."""
 
 import json
+from functools import cache
 from itertools import cycle
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from benchmarks.tiny import flat, random_data, random_weights, tiny_plan, train_
 from tests.ranks import ROOT, on_ranks
 
 REFERENCE = ROOT.parent / "shared" / "reference"
+# The original VideoMAE's own values, or else those of the plain loop that test_recorded_values.py holds to them.
+SOURCE = "reference" if REFERENCE.exists() else "plain"
 FILES = [
     "zero1",
     "zero2",
@@ -25,11 +28,10 @@ FILES = [
 def cases(ranks):
     """Each file meets each kind of recomputation and each micro-batch on some number of ranks."""
     recomputes, sizes = ["none", "all", "light", 1], [3, 10, 1, 2, 4]
-    for source in ("reference", "plain"):
-        turns = zip(cycle(recomputes[ranks:] + recomputes[:ranks]), cycle(sizes[ranks:] + sizes[:ranks]))
-        for task in ("pretrain", "finetune"):
-            for file, (recompute, size) in zip(FILES, turns, strict=False):
-                yield source, task, {"deepspeed_config": file, "recompute": recompute, "batch_size": size}
+    turns = zip(cycle(recomputes[ranks:] + recomputes[:ranks]), cycle(sizes[ranks:] + sizes[:ranks]))
+    for task in ("pretrain", "finetune"):
+        for file, (recompute, size) in zip(FILES, turns, strict=False):
+            yield SOURCE, task, {"deepspeed_config": file, "recompute": recompute, "batch_size": size}
     for file in FILES[:3]:
         yield "two clips", "pretrain", {"deepspeed_config": file, "global_batch": 2}
         yield "clipped", "pretrain", {"deepspeed_config": file, "clip_grad": 0.01, "batch_size": 3}
@@ -46,9 +48,6 @@ def train_all(world, folder):
     Path(f"rank{world.rank}.json").write_text(json.dumps(offload))
     results = []
     for number, (source, task, flags) in enumerate(cases(world.size)):
-        if source == "reference" and not REFERENCE.exists():
-            results.append(None)
-            continue
         if flags["deepspeed_config"].endswith(".json"):
             flags["deepspeed_config"] = f"rank{world.rank}.json"
         data, weights = inputs(source, task)
@@ -73,14 +72,15 @@ def trained(tmp_path_factory):
     return of
 
 
-def expected(source, task, flags, rates):
+@cache
+def expected(source, task, clip, rates):
     if source == "reference":
         values = json.loads((REFERENCE / "expected.json").read_text())[task]
         return values, load_file(REFERENCE / f"{task}_end.safetensors")
     from benchmarks.plain import train_plainly
 
     data, weights = inputs(source, task)
-    return train_plainly(tiny_plan(task).architecture, weights, data, rates, flags.get("clip_grad"))
+    return train_plainly(tiny_plan(task).architecture, weights, data, list(rates), clip)
 
 
 ALL = [
@@ -92,11 +92,9 @@ ALL = [
 
 @pytest.mark.parametrize(("ranks", "number", "source", "task", "flags"), ALL)
 def test_same_update(trained, ranks, number, source, task, flags):
-    if source == "reference" and not REFERENCE.exists():
-        pytest.skip("no ../shared folder")
     folder, results = trained(ranks)
     ours = results[0][number]
-    theirs, weights = expected(source, task, flags, ours["lr"])
+    theirs, weights = expected(source, task, flags.get("clip_grad"), tuple(ours["lr"]))
     assert all(other[number] == ours for other in results)
     assert ours["lr"] == pytest.approx(theirs["lr"], rel=1e-12)
     assert ours["loss"] == pytest.approx(theirs["loss"], rel=1e-5)

@@ -1,16 +1,16 @@
 import csv
-import json
-import os
+import io
 import shutil
-import subprocess
-import sys
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file
 
+from dsvideo.cli import main
 from dsvideo.data.sampling.clips import view_clips
 from dsvideo.data.tools.synthetic import write_motion_videos
 from dsvideo.data.video import Video
@@ -20,6 +20,7 @@ from dsvideo.infer.predict import predict
 from dsvideo.infer.sweep.jobs import CLIPS_PER_JOB
 from dsvideo.scores import PROBLEMS
 from dsvideo.weights.load import load_model
+from tests.ranks import on_ranks
 from tests.weights.tiny import CLASSIFIER, SPEC, make, save
 
 SINGLE, MULTI, NUMBERS = PROBLEMS.values()
@@ -122,6 +123,16 @@ def test_a_users_own_subtitles_and_annotations_are_never_replaced(dsvideo, class
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [(name, text)]
 
 
+def a_job_a_round(world, commands, folder):
+    with (
+        chdir(folder),
+        mock.patch("dsvideo.infer.sweep.sweep._JOBS_PER_ROUND", 1),
+        redirect_stdout(io.StringIO()) as said,
+        redirect_stderr(said),
+    ):
+        return [main([*command, "--output_dir", "two"]) for command in commands], said.getvalue()
+
+
 def test_ranks_share_out_recordings_and_write_what_one_process_does(dsvideo, classifier, recording):
     for folder in ("data/monday", "data/tuesday"):
         Path(folder).mkdir(parents=True)
@@ -133,16 +144,9 @@ def test_ranks_share_out_recordings_and_write_what_one_process_does(dsvideo, cla
         assert dsvideo(*command, "--output_dir", "one")[0] == 0
     assert {"monday_0000.srt", "tuesday_0000.srt"} <= {path.name for path in Path("one").iterdir()}
 
-    Path("both.py").write_text(
-        "import json, sys\nfrom dsvideo.cli import main\nfrom dsvideo.infer.sweep import sweep\n"
-        "sweep._JOBS_PER_ROUND = 1\n"
-        "sys.exit(max(main([*command, '--output_dir', 'two']) for command in json.loads(sys.argv[1])))"
-    )
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc_per_node", "2"]
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run([*launcher, "both.py", json.dumps(commands)], capture_output=True, text=True, env=env)
-    assert done.returncode == 0, done.stderr
-    assert (done.stdout.count("Wrote"), done.stderr.count("torn.mp4")) == (2, 2)
+    (statuses, said), silent = on_ranks(2, a_job_a_round, commands, Path.cwd())
+    assert (statuses, silent) == ([0, 0], [[0, 0], ""]), said
+    assert (said.count("Wrote"), said.count("torn.mp4")) == (2, 2)
     assert rows("two/features.csv") == rows("one/features.csv")
     vectors = [load_file(f"{folder}/features.safetensors")["features"] for folder in ("one", "two")]
     np.testing.assert_allclose(*vectors, atol=1e-4)

@@ -119,8 +119,8 @@ def test_a_timed_trial_replaces_the_assumed_rate(dsvideo, monkeypatch):
 
 def test_the_plan_takes_the_shape_of_the_starting_weights_as_training_does(videos, tmp_path):
     settings = {"finetune": save(tmp_path / "start.safetensors", make(AUTOENCODER)), "data_path": videos}
-    plan = plan_run("few_videos", task="finetune", precision="fp32", **settings)
-    run = finetune("few_videos", precision="fp32", num_workers=0, max_steps=1, output_dir=tmp_path / "run", **settings)
+    plan = plan_run("few_videos_small", task="finetune", precision="fp32", **settings)
+    run = finetune("few_videos_small", precision="fp32", num_workers=0, max_steps=1, output_dir=tmp_path / "run", **settings)
     assert plan["parameters"] == sum(tensor.numel() for tensor in load_file(run / "model.safetensors").values())
     assert plan["notes"] == []
 
@@ -128,7 +128,7 @@ def test_the_plan_takes_the_shape_of_the_starting_weights_as_training_does(video
 @pytest.mark.parametrize("weights", ["owner/model", "."])
 def test_weights_that_cannot_be_opened_get_a_note_and_the_recipes_plan(weights, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    own, other = (plan_run("few_videos", task="finetune", gpu="3090", **flag) for flag in ({}, {"finetune": weights}))
+    own, other = (plan_run("few_videos_small", task="finetune", gpu="3090", **flag) for flag in ({}, {"finetune": weights}))
     assert other["parameters"] == own["parameters"]
     assert not any("shape of the weights" in note for note in own["notes"])
     assert any("shape of the weights" in note for note in other["notes"])

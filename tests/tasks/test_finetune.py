@@ -129,7 +129,7 @@ def test_no_validation_and_a_batch_larger_than_the_data_get_notes(dsvideo, video
 
 
 def test_a_pretrained_last_norm_has_the_last_blocks_rate_and_a_new_one_the_heads():
-    plan = plan_for("few_videos", "finetune")
+    plan = plan_for("few_videos_small", "finetune")
     rate = task_of(plan).rate_scale
     assert rate("norm.weight") == rate("blocks.11.mlp.fc1.weight") == 0.01
     assert rate("fc_norm.weight") == rate("pool.query") == rate("head.weight") == 1
@@ -173,6 +173,6 @@ def test_the_planner_knows_the_activations_of_frozen_blocks(settings):
     ],
 )
 def test_a_recipe_fits_its_batch_and_length_to_the_data(videos, settings, expected):
-    plan = plan_run("few_videos", task="finetune", videos=videos, gpu_memory="6GB", **settings)
+    plan = plan_run("few_videos_small", task="finetune", videos=videos, gpu_memory="6GB", **settings)
     assert plan["fits"] and (plan["global_batch"], plan["updates"]) == expected
     assert not any("warm-up" in note for note in plan["notes"])

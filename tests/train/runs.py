@@ -2,13 +2,13 @@
 
 import json
 import subprocess
-import sys
 import time
 
 import pytest
 from safetensors.torch import load_file
 
-from tests.ranks import ROOT, environment, free_port, rank_environments
+from dsvideo.cli import main
+from tests.ranks import ROOT, environment, free_port, rank_environments, start, status_of
 
 TINY = {
     "recipe": "demo",
@@ -72,9 +72,14 @@ def run(command, **extra):
 
 
 def start_ranks(size, words, log):
-    with log.open("a") as file:
-        command = [sys.executable, "-m", "dsvideo", *words]
-        return [subprocess.Popen(command, env=env, stdout=file, stderr=file) for env in rank_environments(size)]
+    """`dsvideo WORDS` on each rank."""
+    return [start(main, list(map(str, words)), env=env, log=log) for env in rank_environments(size)]
+
+
+def run_apart(words, env, folder):
+    """The exit status and the output of `dsvideo WORDS`, in a process of its own that works in `folder`."""
+    log = folder / "output"
+    return status_of(start(main, list(map(str, words)), env=env, log=log)), log.read_text()
 
 
 def wait_for(condition, seconds=240, pause=0.02):

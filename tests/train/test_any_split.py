@@ -14,52 +14,41 @@ from tests.ranks import on_ranks
 from tests.train.runs import TINY, assert_same_run, column
 from tests.weights.tiny import randomise
 
-AUGMENTED = {"mixup": 0.8, "cutmix": 1.0, "drop_path": 0.3, "fc_drop_rate": 0.2, "aa": "rand-m7-n4-mstd0.5-inc1"}
+MIXED = {"mixup": 0.8, "cutmix": 1.0}
+AUGMENTED = MIXED | {"drop_path": 0.3, "fc_drop_rate": 0.2, "aa": "rand-m7-n4-mstd0.5-inc1"}
+WIDE = {"input_size": "32x48"}
+CENTRE = {"centre_validation": True}  # Validating on every view takes longer than the updates do.
 LISTED = {"data_path": "train.tsv", "val_path": "val.tsv"}
 FROM_IMAGES = {"finetune": "image_model"}
-# name: task, settings, and the updates after which the broken run changes its hardware
 RUNS = {
-    "pretrain": ("pretrain", {}, (3, 5)),
-    "repeats and dual masking": (
-        "pretrain",
-        {"num_sample": 4, "decoder_mask_ratio": 0.5, "num_frames": 8, "epochs": 2},
-        (1, 3),
-    ),
+    "repeats and dual masking": ("pretrain", {"num_sample": 4, "decoder_mask_ratio": 0.5, "num_frames": 8}),
     "multigrid": (
         "pretrain",
-        {"multigrid": True, "num_frames": 8, "global_batch": 1, "epochs": 5, "lr": 0.02, "max_steps": 14},
-        (4, 8),
+        {"multigrid": True, "num_frames": 8, "global_batch": 1, "epochs": 5, "lr": 0.02, "max_steps": 14} | WIDE,
     ),
-    "mixup and drop path": (
-        "finetune",
-        AUGMENTED | {"num_sample": 2, "reprob": 0.5, "hflip": True, "epochs": 2},
-        (1, 3),
-    ),
-    "linear probe": ("finetune", {"linear_probe": True, "epochs": 2}, (1, 3)),
     "random mask, drop path and a probe": (
         "pretrain",
-        {"mask_type": "random", "drop_path": 0.3, "probe_path": "probe.csv", "epochs": 2},
-        (1, 3),
+        {"mask_type": "random", "drop_path": 0.3, "probe_path": "probe.csv"},
     ),
-    "last block, attentive and balanced": (
+    "motion mask": ("pretrain", {"mask_type": "motion", "mask_ratio": 0.8} | FROM_IMAGES),
+    "augmented": ("finetune", AUGMENTED | {"num_sample": 2, "reprob": 0.5, "hflip": True} | WIDE | CENTRE),
+    "linear probe": ("finetune", {"linear_probe": True, "sampling": "segments"}),
+    "numbers from the last block": (
         "finetune",
-        {"train_blocks": 1, "pooling": "attentive", "balance": True, "epochs": 2},
-        (1, 3),
+        {"problem_type": "regression", "label_column": "speed,height", "cutmix": 1.0, "train_blocks": 1}
+        | LISTED
+        | CENTRE,
     ),
-    "several labels": (
+    "several labels from kept tokens": (
         "finetune",
-        {"problem_type": "multi", "label_column": "tags", "mixup": 0.8, "epochs": 2} | LISTED,
-        (1, 3),
+        {"problem_type": "multi", "label_column": "tags", "keep_tokens": 0.6} | MIXED | LISTED | FROM_IMAGES | CENTRE,
     ),
-    "numbers": (
+    "own task, attentive and balanced": (
         "finetune",
-        {"problem_type": "regression", "label_column": "speed,height", "cutmix": 1.0, "epochs": 2} | LISTED,
-        (1, 3),
+        {"task": FocalTask, "mixup": 0.8, "pooling": "attentive", "balance": True} | CENTRE,
     ),
-    "motion mask": ("pretrain", {"mask_type": "motion", "mask_ratio": 0.8, "epochs": 2} | FROM_IMAGES, (1, 3)),
-    "kept tokens": ("finetune", {"keep_tokens": 0.6, "mixup": 0.8, "cutmix": 1.0, "epochs": 2} | FROM_IMAGES, (1, 3)),
-    "own task": ("finetune", {"task": FocalTask, "mixup": 0.8, "epochs": 2}, (1, 3)),
 }
+PATHS = ("data_path", "val_path", "probe_path", "finetune")
 HARDWARE = {
     2: {"deepspeed_config": "zero3", "batch_size": 2},
     1: {"deepspeed_config": "zero2", "batch_size": 1, "num_workers": 2, "use_checkpoint": True},
@@ -67,14 +56,15 @@ HARDWARE = {
 }
 
 
+def stops(name):
+    """The updates after which the broken run changes its hardware."""
+    return (4, 8) if name == "multigrid" else (1, 3)
+
+
 def train(name, videos, folder, **extra):
-    task, settings, _ = RUNS[name]
-    settings = TINY | {"data_path": "train", "val_path": "val", "val_steps": 2} | settings | extra
-    paths = {
-        key: Path(videos, value)
-        for key, value in settings.items()
-        if key in ("data_path", "val_path", "probe_path", "finetune")
-    }
+    task, settings = RUNS[name]
+    settings = TINY | {"data_path": "train", "val_path": "val", "val_steps": 2, "epochs": 2} | settings | extra
+    paths = {key: Path(videos, value) for key, value in settings.items() if key in PATHS}
     getattr(dsvideo, task)(**settings | paths, output_dir=Path(folder, name))
 
 
@@ -101,8 +91,8 @@ def write_image_model(folder):
 
 
 def next_leg(world, videos, folder, leg):
-    for name, (_, _, stops) in RUNS.items():
-        train(name, videos, folder, **HARDWARE[world.size], **({"max_steps": stops[leg]} if leg < 2 else {}))
+    for name in RUNS:
+        train(name, videos, folder, **HARDWARE[world.size], **({"max_steps": stops(name)[leg]} if leg < 2 else {}))
 
 
 @pytest.fixture(scope="module")
@@ -119,14 +109,14 @@ def folders(videos, tmp_path_factory):
     for name in RUNS:
         train(name, data, base / "unbroken")
     for leg, ranks in enumerate(HARDWARE):
-        on_ranks(ranks, next_leg, data, base / "broken", leg)
+        on_ranks(ranks, next_leg, data, base / "broken", leg, afresh=ranks == 2)
     return base / "broken", base / "unbroken"
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_that_changes_hardware_twice_matches_the_unbroken_one(folders, name):
     broken, unbroken = (folder / name for folder in folders)
-    assert len(column(unbroken, "step")) > RUNS[name][2][1]
+    assert len(column(unbroken, "step")) > stops(name)[1]
     assert sum(column(unbroken, "unreadable")) > 0
     assert_same_run(broken, unbroken)
     assert column(broken, "val_loss")[1::2] == pytest.approx(column(unbroken, "val_loss")[1::2], rel=1e-5)

@@ -1,6 +1,5 @@
 """Real processes, killed and signalled."""
 
-import multiprocessing
 import os
 import random
 import signal
@@ -18,26 +17,24 @@ from safetensors.torch import load_file
 
 from dsvideo import pretrain
 from dsvideo.cli import main
-from tests.ranks import environment
+from tests.ranks import environment, start, status_of
 from tests.train.runs import TINY, column, flags, launcher, metrics, saved, start_ranks, wait_for
 
 ENDLESS = {"epochs": 100_000}
 
 
 def test_twenty_kills_end_with_the_same_weights(videos, tmp_path):
-    def words(name, **extra):
-        return ["pretrain", *flags(data_path=videos / "train", output_dir=tmp_path / name, epochs=60, **extra)]
+    def begin(name, **extra):
+        words = flags(data_path=videos / "train", output_dir=tmp_path / name, epochs=60, **extra)
+        return start(main, ["pretrain", *words], env=environment(), log=tmp_path / "log")
 
     run, rng, during_a_save = tmp_path / "run", random.Random(0), 0
     lock = run / ".checkpoints.lock"
-    context = multiprocessing.get_context("forkserver")  # real processes that need not import torch each time
-    context.set_forkserver_preload(["dsvideo.train.run", "deepspeed", "torch._dynamo"])
     for kill in range(20):
         stale = set(run.glob("checkpoints/.step-*.partial"))
         done = max(saved(run), default=0)
         lock.unlink(missing_ok=True)
-        process = context.Process(target=main, args=(words("run", save_steps=2),))
-        process.start()
+        process = begin("run", save_steps=2)
         if kill % 4 == 0:  # while it starts or restores
             wait_for(lock.exists)
             time.sleep(rng.uniform(0, 0.4))
@@ -48,14 +45,11 @@ def test_twenty_kills_end_with_the_same_weights(videos, tmp_path):
             wait_for(lambda stale=stale: set(run.glob("checkpoints/.step-*.partial")) - stale, pause=0.0005)
             time.sleep(rng.uniform(0, 0.005))
         process.kill()
-        process.join()
-        assert process.exitcode == -signal.SIGKILL
+        assert status_of(process) == -signal.SIGKILL
         during_a_save += bool(set(run.glob("checkpoints/.step-*.partial")) - stale)
     assert during_a_save
     for name in ("run", "unbroken"):  # not in this process, where an earlier ZeRO-3 may have swapped a kernel
-        process = context.Process(target=main, args=(words(name),))
-        process.start()
-        process.join()
+        assert status_of(begin(name)) == 0
     assert column(run, "step") == list(range(1, 121))
     assert column(run, "loss") == column(tmp_path / "unbroken", "loss")
     assert (run / "log.txt").read_text() == (tmp_path / "unbroken" / "log.txt").read_text()
@@ -174,9 +168,9 @@ def test_a_signal_to_one_rank_abandons_a_long_update(videos, tmp_path):
     words = flags(data_path=videos / "train", output_dir=run, global_batch=10**6, batch_size=1, allow_changes=True)
     ranks = start_ranks(2, ["pretrain", *words, "--deepspeed_config", "zero2"], log)
     try:
-        wait_for(lambda: "update 2: micro-batch" in log.read_text() or ranks[0].poll() is not None)
-        ranks[1].send_signal(signal.SIGUSR1)
-        assert [rank.wait(120) for rank in ranks] == [0, 0], log.read_text()
+        wait_for(lambda: "update 2: micro-batch" in log.read_text() or not ranks[0].is_alive())
+        os.kill(ranks[1].pid, signal.SIGUSR1)
+        assert [status_of(rank, 120) for rank in ranks] == [0, 0], log.read_text()
     finally:
         for rank in ranks:
             rank.kill()

@@ -2,7 +2,7 @@ import json
 
 from tests.distributed.cluster.hosts import outcomes, start_ranks
 from tests.doctor.test_doctor import break_import
-from tests.ranks import ROOT
+from tests.ranks import PYTHONPATH
 
 
 def test_two_hosts_are_timed_and_compared(hosts, tmp_path):
@@ -10,7 +10,7 @@ def test_two_hosts_are_timed_and_compared(hosts, tmp_path):
     (hosts[1].local / "timm-0.1.dist-info").mkdir()
     (hosts[1].local / "timm-0.1.dist-info/METADATA").write_text("Name: timm\nVersion: 0.1\n")
     command = ["bash", "-c", "dsvideo doctor --json --startup_timeout 5m 2>/dev/null"]
-    ranks = start_ranks(hosts, [command] * 2, tmp_path, PYTHONPATH=f"{tmp_path}/local:{ROOT}")
+    ranks = start_ranks(hosts, [command] * 2, tmp_path, PYTHONPATH=f"{tmp_path}/local:{PYTHONPATH}")
     (status, output), second = outcomes(ranks, tmp_path)
     assert (status, second) == (0, (0, "")), output
     report = json.loads(output)

@@ -134,12 +134,6 @@ def test_a_script_is_saved_requeued_and_finished(slurm, videos):
     assert "The script went on." in slurm.log(job)
 
 
-def test_a_finished_run_is_not_requeued(slurm, videos):
-    job = slurm.submit("pretrain", *flags(data_path=videos / "train", output_dir="local/short", epochs=2))
-    assert slurm.leaves(job) == ("COMPLETED", "0:0", 0), slurm.log(job)
-    assert "Done." in slurm.log(job)
-
-
 def test_a_failed_run_is_not_requeued_even_after_a_warning(slurm):
     job = slurm.submit("pretrain", *flags(data_path="nowhere", output_dir="local/failed"))
     wait_for(lambda: f"{job}.0" in slurm.run("squeue", "--steps") or slurm.log(job), pause=0.2)

@@ -1,22 +1,25 @@
-"""Python runs this file at start-up when its folder is on PYTHONPATH. It plugs in the simulated card.
+"""Python runs this file at the start of each process that a test launches, since its folder is on PYTHONPATH."""
 
-The card is installed right after torch is imported, so processes that never import torch stay light.
-"""
-
+import atexit
 import gc
+import os
 import sys
 from importlib.machinery import PathFinder, SourceFileLoader
 
+# Searching torch's modules for garbage would take a quarter of a short command.
+gc.set_threshold(200_000)
+atexit.register(gc.freeze)
+
 
 class TorchLoader(SourceFileLoader):
+    """Plugs in the simulated card right after torch is imported, so processes that never import torch stay light."""
+
     def exec_module(self, module):
-        gc.disable()  # As in tests/ranks.py, this saves seconds.
         super().exec_module(module)
         from tests.card.simulation import install
 
         install()
         gc.freeze()
-        gc.enable()
 
 
 class TorchFinder:
@@ -29,4 +32,5 @@ class TorchFinder:
         return spec
 
 
-sys.meta_path.insert(0, TorchFinder)
+if "SIMULATED_CARD" in os.environ:
+    sys.meta_path.insert(0, TorchFinder)
