@@ -14,6 +14,7 @@ TOLERANCES = {
     "fp16": {"loss": 2e-3, "grad_norm": 1e-2, "weight_change": 3e-2},
     "bf16": {"loss": 1e-2, "grad_norm": 5e-2, "weight_change": 1e-1},
 }
+FILES = ("zero1", "zero2", "zero3")
 
 
 def same_update(bench):
@@ -42,7 +43,7 @@ def _errors_of(task, precisions, world):
     expected, expected_end = train_plainly(plan.architecture, start, data, rates)
     change = flat(expected_end) - flat(start)
     for precision in precisions:
-        for file in ("zero1", "zero2", "zero3"):
+        for file in FILES:
             plan = tiny_plan(task, deepspeed_config=file, precision=precision, batch_size=4)
             figures, end = train_on(plan, world, start, data)
             difference = flat(end) - flat(expected_end)

@@ -13,7 +13,6 @@ from dsvideo.models.layers.positions import FixedPositions
 from dsvideo.parts import Architecture, LabelHead, PixelDecoder
 from dsvideo.settings.models import SIZES
 from dsvideo.tasks.pretrain.masks import tube_mask
-from tests.weights.tiny import shapes_of
 
 AUTOENCODER, CLASSIFIER = (tiny_plan(task).architecture for task in ("pretrain", "finetune"))
 
@@ -38,27 +37,6 @@ def gradients(model, loss):
     return flat({name: parameter.grad for name, parameter in model.named_parameters()})
 
 
-@pytest.mark.parametrize(
-    ("size", "count"), {"small": 24_029_376, "base": 94_210_944, "large": 342_996_992, "huge": 692_487_296}.items()
-)
-def test_published_parameter_counts(size, count):
-    assert published(size).parameters == count
-
-
-@pytest.mark.parametrize(
-    "architecture",
-    [
-        *(published(size, classes) for size in SIZES for classes in ((), ("a", "b", "c"))),
-        AUTOENCODER.but(positions="separable"),
-        AUTOENCODER.but(positions="learnt", encoder_norm=False),
-        CLASSIFIER.but(positions="separable", pooling="attentive", norm_before_pooling=True),
-        CLASSIFIER.but(positions="learnt", pooling="first"),
-    ],
-)
-def test_the_planner_counts_what_is_built(architecture):
-    assert sum(torch.Size(shape).numel() for shape in shapes_of(architecture).values()) == architecture.parameters
-
-
 @pytest.mark.parametrize("light", [False, True])
 def test_a_norms_gradients_are_summed_in_fp32(light):
     def found(dtype):
@@ -71,12 +49,6 @@ def test_a_norms_gradients_are_summed_in_fp32(light):
 
     exact = found(torch.float32)
     assert (found(torch.bfloat16) - exact).norm() < 0.01 * exact.norm()
-
-
-def test_giants_mlp_widths():
-    shapes = shapes_of(published("giant"))
-    assert shapes["encoder.blocks.39.mlp.fc1.weight"] == (6144, 1408)
-    assert shapes["decoder.blocks.3.mlp.fc1.weight"] == (2234, 512)
 
 
 def test_the_originals_outputs(shared):

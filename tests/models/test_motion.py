@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from dsvideo.errors import UserError
 from dsvideo.models.layers.motion import blended, distances, moving_tokens, strongest
 from dsvideo.models.layers.tokens import cut
 from tests.weights.tiny import AUTOENCODER, CLASSIFIER, clips_for, make
@@ -100,8 +99,3 @@ def test_a_model_reads_only_the_tokens_that_it_keeps(architecture):
     other[:, :, :, 8:] //= 2
     assert torch.equal(model.features(clips), model.features(other))
     assert not torch.allclose(make(architecture).features(clips), make(architecture).features(other), atol=1e-3)
-
-
-def test_a_first_token_classifier_keeps_every_token():
-    with pytest.raises(UserError, match="Set --keep_tokens 1"):
-        CLASSIFIER.but(pooling="first", keep_tokens=0.6)

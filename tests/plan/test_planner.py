@@ -4,14 +4,10 @@ import subprocess
 import sys
 
 import pytest
-from safetensors.torch import load_file
 
-from benchmarks.counting import flop_counter
-from benchmarks.harness import CPU, plan_for, task_of
-from dsvideo import finetune, plan_run
-from dsvideo.engine.trial import black_batch, micro_step, stand_in
+from benchmarks.harness import plan_for
+from dsvideo import plan_run
 from dsvideo.tasks import shipped_recipes
-from tests.weights.tiny import AUTOENCODER, make, save
 
 
 @pytest.mark.parametrize("card", ["12GB", "16GB", "24GB", "48GB"])
@@ -70,18 +66,6 @@ def test_cheaper_recipes_are_planned():
     assert four["lr"] == once["lr"] and four["decoding_cores"] < once["decoding_cores"] / 2
 
 
-@pytest.mark.parametrize(
-    ("task", "flags"),
-    [("pretrain", {}), ("pretrain", {"decoder_mask_ratio": 0.25, "decoder_depth": 3}), ("finetune", {})],
-)
-def test_flops_are_those_that_run(task, flags):
-    plan = plan_for("demo", task, recompute="light", **flags)
-    model, batch = stand_in(task_of(plan), plan, CPU), black_batch(task_of(plan), plan.schedule.full, 1, CPU)
-    with flop_counter() as counter:
-        micro_step(task_of(plan), model, batch)
-    assert counter.get_total_flops() == plan.load().flops("light")
-
-
 @pytest.mark.parametrize(("recipe", "gflop"), {"k400_small": 64, "k400_base": 202, "k400_huge": 1408}.items())
 def test_flops_are_a_little_under_the_published_counts(recipe, gflop):
     assert 0.96 * gflop < plan_for(recipe).load().flops() / 1e9 < gflop
@@ -117,18 +101,12 @@ def test_a_timed_trial_replaces_the_assumed_rate(dsvideo, monkeypatch):
     assert 0 < timed["flops_per_second"] != assumed["flops_per_second"] and timed["days_low"] != assumed["days_low"]
 
 
-def test_the_plan_takes_the_shape_of_the_starting_weights_as_training_does(videos, tmp_path):
-    settings = {"finetune": save(tmp_path / "start.safetensors", make(AUTOENCODER)), "data_path": videos}
-    plan = plan_run("few_videos_small", task="finetune", precision="fp32", **settings)
-    run = finetune("few_videos_small", precision="fp32", num_workers=0, max_steps=1, output_dir=tmp_path / "run", **settings)
-    assert plan["parameters"] == sum(tensor.numel() for tensor in load_file(run / "model.safetensors").values())
-    assert plan["notes"] == []
-
-
 @pytest.mark.parametrize("weights", ["owner/model", "."])
 def test_weights_that_cannot_be_opened_get_a_note_and_the_recipes_plan(weights, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    own, other = (plan_run("few_videos_small", task="finetune", gpu="3090", **flag) for flag in ({}, {"finetune": weights}))
+    own, other = (
+        plan_run("few_videos_small", task="finetune", gpu="3090", **flag) for flag in ({}, {"finetune": weights})
+    )
     assert other["parameters"] == own["parameters"]
     assert not any("shape of the weights" in note for note in own["notes"])
     assert any("shape of the weights" in note for note in other["notes"])

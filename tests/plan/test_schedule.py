@@ -1,8 +1,9 @@
 import json
 import math
-import random
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from dsvideo.plan.batch import Split
 from dsvideo.plan.schedule import Schedule, Shape
@@ -10,15 +11,14 @@ from dsvideo.tasks.pretrain.recipe import PretrainRecipe
 from dsvideo.tasks.pretrain.workload import PretrainWorkload
 
 
-def test_any_split_is_the_global_batch_exactly():
-    rng = random.Random(0)
-    drawn = [(rng.randint(1, 300), rng.randint(1, 20), rng.randint(1, 40)) for _ in range(300)]
-    for clips, ranks, limit in [(2048, 6, 32), (10, 3, 2), (2, 3, 4), *drawn]:
-        split = Split(clips, ranks, limit)
-        parts = [split.micro_batches(rank) for rank in range(ranks)]
-        assert [place for own in parts for part in own for place in part] == list(range(clips))
-        assert {len(own) for own in parts} == {split.accumulation_steps}
-        assert max(len(part) for own in parts for part in own) == split.batch_size <= limit
+@given(clips=st.integers(1, 300), ranks=st.integers(1, 20), limit=st.integers(1, 40))
+@example(clips=2048, ranks=6, limit=32)
+def test_any_split_is_the_global_batch_exactly(clips, ranks, limit):
+    split = Split(clips, ranks, limit)
+    parts = [split.micro_batches(rank) for rank in range(ranks)]
+    assert [place for own in parts for part in own for place in part] == list(range(clips))
+    assert {len(own) for own in parts} == {split.accumulation_steps}
+    assert max(len(part) for own in parts for part in own) == split.batch_size <= limit
 
 
 def test_2048_on_six_gpus():
@@ -69,3 +69,8 @@ def test_multigrid():
 def test_multigrid_keeps_whole_periods_of_dual_masking():
     schedule = PretrainWorkload.of(PretrainRecipe(multigrid=True, decoder_mask_ratio=0.5)).schedule(240_000)
     assert {shape.frames for shape in schedule.shapes()} == {8, 16}
+
+
+def test_multigrid_keeps_the_proportions_of_a_rectangle():
+    schedule = PretrainWorkload.of(PretrainRecipe(multigrid=True, input_size="160x320")).schedule(240_000)
+    assert {shape.size for shape in schedule.shapes()} == {(80, 160), (112, 224), (160, 320)}

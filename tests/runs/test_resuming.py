@@ -158,10 +158,17 @@ def format_2(tmp_path, monkeypatch):
 def test_a_run_of_format_2_keeps_its_recipe_and_its_split_across_two_more_starts(format_2):
     settings = {"data_path": "videos", "finetune": "start", "num_frames": 4, "input_size": 16, "fold": "1/3"}
     settings |= {"epochs": 3, "global_batch": 4, "precision": "fp32", "num_workers": 0, "output_dir": "run"}
+    old = load_file("run/checkpoints/step-00000003/model.safetensors")
     for max_steps in (4, None):
         finetune("few_videos", **settings, max_steps=max_steps)
     assert column(Path("run"), "loss") == pytest.approx(format_2["loss"], rel=1e-5)
     assert column(Path("run"), "val_videos")[-1] == 3
+
+    # That release kept the frozen weights in every checkpoint.
+    frozen, trained = (load_file(f"run/checkpoints/{name}.safetensors") for name in ("frozen", "step-00000006/model"))
+    assert frozen and sorted([*frozen, *trained]) == sorted(old)
+    expected = {name: old[name] for name in frozen} | trained
+    torch.testing.assert_close(load_file("run/model.safetensors"), expected, rtol=0, atol=0)
 
 
 def test_weights_of_format_2_are_scored_on_their_split_only_while_the_data_is_unchanged(format_2):

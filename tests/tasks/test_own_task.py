@@ -111,6 +111,42 @@ def test_on_update_gets_each_line_and_its_failure_costs_no_update(videos, tmp_pa
     assert seen == metrics(tmp_path) and saved(tmp_path) == [3]
 
 
+def test_on_update_ends_a_run_for_good_by_raising_stop_iteration(videos, tmp_path, capsys):
+    def stop_early(row):
+        if row["step"] == 3:
+            raise StopIteration
+
+    settings = TINY | {"data_path": videos, "output_dir": tmp_path, "centre_validation": True}
+    assert dsvideo.finetune(**settings, on_update=stop_early) == tmp_path
+    assert column(tmp_path, "step") == [1, 2, 3] and saved(tmp_path) == [3]
+    assert dsvideo.finetune(**settings) == tmp_path
+    assert "is finished, at update 3 of 8" in capsys.readouterr().out
+    assert column(tmp_path, "step") == [1, 2, 3]
+    caveats = dsvideo.evaluate(tmp_path, output_dir=tmp_path, num_workers=0, test_num_segment=1)["caveats"]
+    assert not any("unfinished" in caveat for caveat in caveats)
+
+
+def test_a_task_may_be_an_instance_with_its_own_settings(videos, tmp_path):
+    class Scaled(dsvideo.ClassificationTask):
+        def __init__(self, hidden, factor):
+            self.hidden, self.factor = hidden, factor
+
+        def head(self, width, outputs):
+            return nn.Sequential(nn.Linear(width, self.hidden), nn.Linear(self.hidden, outputs))
+
+        def loss(self, outputs, labels):
+            return self.factor * F.cross_entropy(outputs, labels, reduction="none")
+
+    settings, task = TINY | {"data_path": videos / "train", "max_steps": 1}, Scaled(hidden=7, factor=3)
+    dsvideo.plan_run("k400_base", task=task)  # This must leave nothing of that model in the task.
+    once = dsvideo.finetune(**settings, task=Scaled(7, 1), output_dir=tmp_path / "once")
+    thrice = dsvideo.finetune(**settings, task=task, output_dir=tmp_path / "thrice")
+    assert column(thrice, "loss")[0] == pytest.approx(3 * column(once, "loss")[0])
+    assert dsvideo.load_model(thrice, head=task.head(16, 4)).architecture.head.own_module == "Sequential"
+    with pytest.raises(dsvideo.UserError, match="computes something else"):
+        dsvideo.finetune(**settings, task=task, output_dir=once)
+
+
 def test_evaluate_returns_what_the_command_prints(videos, tmp_path, capsys):
     from dsvideo.cli import main
 

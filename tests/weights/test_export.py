@@ -16,7 +16,7 @@ from dsvideo.weights.load import load_model
 from tests.weights.tiny import AUTOENCODER, CLASSIFIER, clips_for, make, save
 
 ROOT = Path(__file__).parents[2]
-SHALLOW = CLASSIFIER.but(encoder_depth=1)
+SHALLOW = CLASSIFIER.but(encoder_depth=1, input_size="32x48")
 FROM_AN_IMAGE_MODEL = SHALLOW.but(positions="separable", norm_before_pooling=True, pooling="attentive")
 REGRESSION = {"problem_type": "regression", "target_mean": (40.0, -3.0, 0.0, 1.0), "target_std": (2.0, 0.1, 1.0, 3.0)}
 
@@ -111,7 +111,7 @@ def test_the_onnx_example_agrees_with_dsvideo_and_a_wrong_export_replaces_nothin
     pytest.importorskip("onnxscript")
     model, file = make(SHALLOW), tmp_path / "out/model.onnx"
     assert export(model, "onnx")[0] == 0
-    write_motion_videos(tmp_path, 1, size=48, frames=20)
+    write_motion_videos(tmp_path, 1, size=64, frames=20)
     video = tmp_path / "down/0000.mp4"
     monkeypatch.setattr(sys, "argv", ["run_onnx.py", str(file), str(video)])
     runpy.run_path(ROOT / "examples/run_onnx.py", run_name="__main__")

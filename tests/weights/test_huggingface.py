@@ -110,7 +110,7 @@ def test_the_converted_small_models_head_count_can_be_corrected(tmp_path):
     assert load_model(str(tmp_path), encoder_num_heads=6).architecture.encoder.heads == 6
 
 
-@pytest.mark.parametrize("architecture", [AUTOENCODER, CLASSIFIER.but(sampling="segments")])
+@pytest.mark.parametrize("architecture", [AUTOENCODER, CLASSIFIER.but(sampling="segments", input_size="32x48")])
 def test_they_load_our_export(tmp_path, architecture):
     ours = make(architecture)
     assert export(save(tmp_path / "w.safetensors", ours), tmp_path / "hf") == 0

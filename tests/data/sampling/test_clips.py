@@ -6,6 +6,7 @@ import pytest
 
 from dsvideo.data.sampling.clips import ClipSpec, finetune_clips, pretrain_clips, timed_windows, view_clips
 from dsvideo.data.video import Video
+from dsvideo.settings.values import Size
 from tests.data.decode.films import write
 
 DENSE = ClipSpec(num_frames=4, sampling_rate=3, input_size=16)
@@ -88,6 +89,17 @@ def test_views_spread_over_time_and_the_long_side(video, tmp_path):
     assert times(view_clips(video, SEGMENTS, 2, 3)) == [[0, 10, 20, 30]] * 3 + [[5, 15, 25, 35]] * 3
     tall = view_clips(ramp(tmp_path / "tall.mkv", 2, 32, 64), DENSE, 2, 3)
     assert (times(tall), centres(tall)) == ([[0, 1, 1, 1]] * 6, [[16, 16], [16, 32], [16, 48]] * 2)
+
+
+def test_a_rectangle_is_cut_from_the_picture_without_distortion(video):
+    wide = DENSE.but(input_size=Size(16, 48))  # It is wider than the picture, so its views lie above each other.
+    views = view_clips(video, wide, 1, 3)
+    assert views.shape == (3, 3, 4, 16, 48)
+    assert centres(views) == [[32, 11], [32, 16], [32, 21]]
+    for clips in (pretrain_clips, finetune_clips):
+        crops = clips(video, wide, (0,), 40)[:, 1:, 0]
+        across, down = np.ptp(crops, axis=(2, 3)).T
+        assert crops.shape[2:] == (16, 48) and np.median(across / down) == pytest.approx(3, rel=0.15)
 
 
 def test_windows_tile_the_video(video):

@@ -72,6 +72,14 @@ def test_mixup_and_cutmix_have_even_odds():
     assert all(set(np.unique(mix_weights(rng, 0, 1.0, SIZE))) <= {0, 1} for _ in range(20))
 
 
+def test_cutmix_reaches_every_part_of_a_rectangle_alike():
+    rng = np.random.default_rng(0)
+    shares = np.mean([mix_weights(rng, 0, 1.0, Size(16, 48)) for _ in range(2000)], axis=0)
+    assert shares.shape == (16, 48)
+    assert shares[:, :16].mean() == pytest.approx(shares[:, 32:].mean(), rel=0.1)
+    assert shares[:5].mean() == pytest.approx(shares[:, :16].mean(), rel=0.1)
+
+
 class CountingPool(Pool):
     jobs = 0
 
