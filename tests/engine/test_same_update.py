@@ -33,8 +33,9 @@ def cases(ranks):
         for file, (recompute, size) in zip(FILES, turns, strict=False):
             yield SOURCE, task, {"deepspeed_config": file, "recompute": recompute, "batch_size": size}
     for file in FILES[:3]:
-        yield "two clips", "pretrain", {"deepspeed_config": file, "global_batch": 2}
         yield "clipped", "pretrain", {"deepspeed_config": file, "clip_grad": 0.01, "batch_size": 3}
+        if ranks == 3:  # One rank gets no clip.
+            yield "two clips", "pretrain", {"deepspeed_config": file, "global_batch": 2}
 
 
 def inputs(source, task):
