@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from dsvideo import finetune, load_model, pretrain
+from dsvideo import finetune, load_model, pretrain, read_clip
 from dsvideo.weights.files.native import read_metadata
 from tests.train.runs import TINY, column, flags
 
@@ -18,13 +18,15 @@ def pretrained(videos, tmp_path_factory):
     return pretrain(**TINY, data_path=videos, output_dir=tmp_path_factory.mktemp("pretrained"), max_steps=2)
 
 
-def test_the_demonstration_trains_on_four_directions_and_keeps_its_best(tmp_path, monkeypatch):
-    """The tutorial's test shows that this recipe learns them."""
-    monkeypatch.setattr("dsvideo.train.demo._VIDEOS", {"train": 16, "val": 4})
-    run = finetune(output_dir=tmp_path, precision="fp32", num_workers=0, max_steps=3, val_steps=1)
-    assert load_model(run).architecture.classes == ("down", "left", "right", "up")
-    assert column(run, "val_videos") == [4] * 3
-    assert float(read_metadata(run / "best.safetensors")["val_top1"]) == max(column(run, "val_top1"))
+def test_the_demonstration_learns_directions_that_no_frame_shows(tmp_path):
+    run = finetune(output_dir=tmp_path, precision="fp32", num_workers=0, val_freq=15)
+    assert column(run, "val_top1")[-1] > 75
+    model = load_model(run)
+    assert model.architecture.classes == ("down", "left", "right", "up")
+    clips = torch.stack([read_clip(path, model) for path in sorted((run / "videos" / "val" / "left").iterdir())])
+    assert (model(clips).argmax(1) == 1).float().mean() > 0.5
+    scores = [score for score in column(run, "val_top1") if score is not None]
+    assert float(read_metadata(run / "best.safetensors")["val_top1"]) == max(scores)
 
 
 def test_weights_bring_their_shape_and_are_not_needed_to_resume(dsvideo, pretrained, videos, tmp_path):
