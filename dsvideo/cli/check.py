@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
@@ -17,6 +18,7 @@ from dsvideo.settings.reading import ReadingFlags
 from dsvideo.settings.values import Count, OutputPath, Paths, setting
 
 SHOWN = 20  # problems of each kind
+SHOWN_ROWS = 100  # classes, and recordings
 PROBLEMS = {
     "missing": "missing",
     "unreadable": "unreadable",
@@ -128,6 +130,21 @@ def _describe_split(split: str, summary: dict[str, Any]) -> Iterator[str]:
     for unit in ("frames", "seconds"):
         if summary[unit]:
             yield "  {:<8} {min:g} to {max:g}, median {median:g}".format(unit, **summary[unit])
+    if summary.get("events"):
+        yield from _describe_events(summary)
+
+
+def _describe_events(summary: dict[str, Any]) -> Iterator[str]:
+    yield f"\n  {'bouts':>8}{'seconds':>12}{'median':>10}  class"
+    yield from _first_lines("  {bouts:>8,}{seconds:>12,.3f}{median:>10,.3f}  {}", summary["events"])
+    yield f"\n  {'seconds':>8}{'labelled':>10}{'unannotated':>12}  recording"
+    yield from _first_lines("  {seconds:>8,.1f}{labelled:>10.1%}{unannotated:>12.1%}  {}", summary["recordings"])
+
+
+def _first_lines(form: str, rows: dict[str, dict[str, float]]) -> Iterator[str]:
+    yield from (form.format(name, **row) for name, row in islice(rows.items(), SHOWN_ROWS))
+    if len(rows) > SHOWN_ROWS:
+        yield f"  and {len(rows) - SHOWN_ROWS:,} more; --json lists them all"
 
 
 def _describe_problems(title: str, problems: list[dict[str, str]]) -> Iterator[str]:

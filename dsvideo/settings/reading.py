@@ -21,6 +21,9 @@ class ReadingFlags(Section):
     recorded_fps: Annotated[Positive, Field(ge=0.001)] | None = setting(
         None, "the frame rate of recordings that state none, such as .h264 files and folders of frames"
     )
+    point_seconds: Annotated[Positive, Field(ge=0.001, le=3600)] | None = setting(
+        None, "give each point event of an annotation this length; they are left out unless set"
+    )
 
     def reading(self, label_kind: LabelKind = "class") -> "Reading":
         return Reading(**self.model_dump(include=set(ReadingFlags.model_fields)), label_kind=label_kind)
@@ -30,8 +33,8 @@ class Reading(ReadingFlags):
     label_kind: LabelKind = "class"
     # `check` and `prepare` are not told the kind of label. They refuse none, and keep the cells for their copy.
     any_labels: bool = False
-    # Whether to leave out the rows that only events can use: unannotated time, and recordings without events.
-    needs_labels: bool = False
+    # True for fine-tuning and scoring, and False for pretraining. Other commands take what labels there are.
+    needs_labels: bool | None = None
 
-    def needing_labels(self) -> "Reading":
-        return self.but(needs_labels=not self.any_labels)
+    def needing_labels(self, needed: bool = True) -> "Reading":
+        return self if self.any_labels else self.but(needs_labels=needed)

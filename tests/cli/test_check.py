@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from dsvideo.cli import main
 from dsvideo.data.decode import scan, track
 from dsvideo.data.lists.read import read_index
 from dsvideo.data.tools.synthetic import write_motion_videos
+from dsvideo.settings.reading import Reading
 from dsvideo.tasks import load_settings
 from tests.data.decode.films import headers_sent_once, stamped_on_arrival, write
 
@@ -134,6 +136,23 @@ def test_ranges_of_a_recording_are_no_duplicates_and_survive_cleaning(tmp_path, 
         (3, 9, "sit"),
     ]
     assert clean.other_columns == ("subject",)
+
+
+def test_an_annotation_is_summed_up_and_written_as_a_plain_table(tmp_path, capsys):
+    for number, name in enumerate("abc"):
+        write(tmp_path / f"data/{name}.mp4", 50, first=number)
+    rows = [f"{n},{int(5 <= n < 15 or n == 20) if n < 40 else -1},{int(10 <= n < 30)}" for n in range(50)]
+    (tmp_path / "data/a_labels.csv").write_text("\n".join([",sit,walk", *rows]))
+    (tmp_path / "data/b_labels.csv").write_text("\n".join([",sit,walk", *(f"{n},0,0" for n in range(50))]))
+    train = check(capsys, tmp_path / "data", "--write_clean", tmp_path / "clean.csv", "--json")["splits"]["train"]
+    assert train["events"] == {
+        "sit": {"bouts": 2, "seconds": 0.44, "median": 0.22},
+        "walk": {"bouts": 1, "seconds": 0.8, "median": 0.8},
+    }
+    assert [[*one.values()] for one in train["recordings"].values()] == [[2, 0.5, 0.2], [2, 0, 0], [2, 0, 1]]
+    assert re.search(r"2\.0 +50\.0% +20\.0% .*a\.mp4", check(capsys, tmp_path / "data"))
+    original, clean = (read_index([tmp_path / name], Reading(label_kind="events")) for name in ("data", "clean.csv"))
+    assert (list(clean), clean.classes) == (list(original), ("sit", "walk", "unannotated"))
 
 
 def test_only_shared_footage_is_dropped_but_a_shared_recording_or_group_is_named(tmp_path, capsys):

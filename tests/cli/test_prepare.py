@@ -94,6 +94,19 @@ def test_ranges_in_seconds_share_a_copy_and_keep_their_frames_and_columns(out, t
     assert group_numbers(index).tolist() == [0, 0, 1]
 
 
+def test_events_in_frames_keep_the_time_between_them_or_are_refused(out, tmp_path):
+    write(tmp_path / "a.mp4")
+    source, events = tmp_path / "list.csv", Reading(label_kind="events")
+    source.write_text("path,start_frame,end_frame,label\na.mp4,5,9,sit\na.mp4,50,59,sit\n")
+    assert prepare(source, "--output_dir", out) == 0
+    assert "starts at frame 50" in (out / "unreadable.txt").read_text()
+    (video,) = read_splits([out], events).train
+    assert (numbers(read_frames(video, range)), probe(video.whole).frames) == ([5, 6, 7, 8, 9], 40)
+    assert prepare(source, "--output_dir", tmp_path / "cut", "--fps", 10) == 0
+    with pytest.raises(UserError, match="the time between events is lost"):
+        read_splits([tmp_path / "cut"], events)
+
+
 def test_fps_resamples_as_training_would(out, tmp_path, capsys):
     write(tmp_path / "data/a.mp4", times=UNEVEN)
     write(tmp_path / "data/b.mp4", rate=60)
@@ -173,6 +186,8 @@ def test_copies_answer_for_their_originals_and_earlier_ones_learn_to(out, tmp_pa
     write(tmp_path / "b.mp4", rate="30000/1001")
     source = tmp_path / "list.csv"
     source.write_text("path,offset,total,start_time,end_time\na.mkv,12,9,,\nb.mp4,7,20,,\na.mkv,,,1,2\nb.mp4,,,,\n")
+    out.mkdir()  # A folder that an earlier release began goes on cutting out ranges in frames.
+    (out / "prepared.json").write_text(json.dumps({"format_version": 1, "data": [str(source)], "short_side_size": 256}))
     assert prepare(source, "--output_dir", out) == 0
     assert_same_footage(out, source)
     marked = {path: data for path, (_, data) in snapshot(out / "videos").items()}

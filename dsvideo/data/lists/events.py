@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from dsvideo.data.index import CUT_FRAMES
+from dsvideo.data.index import CUT_FROM
 from dsvideo.data.lists.labels import LabelCells, labels_in, not_a_label, without_labels
 from dsvideo.data.lists.listing import Listing
 from dsvideo.data.tables.cells import is_whole, to_whole
@@ -41,8 +41,8 @@ def learnable(listing: Listing, kind: LabelKind) -> Listing:
     """Only events have a use for unannotated time, or for a recording in which nothing happens."""
     if kind == "events":
         listing.refuse(
-            listing.columns[CUT_FRAMES].filled() if CUT_FRAMES in listing.columns else np.zeros(0),
-            " is a range that was cut out of its recording, so the time between events is lost. "
+            listing.columns[CUT_FROM].filled() if CUT_FROM in listing.columns else np.zeros(0),
+            ": ranges were cut out of these recordings, so the time between events is lost. "
             "Give the original list, or prepare it again in a new folder and without --fps.",
         )
         return listing
@@ -53,5 +53,6 @@ def learnable(listing: Listing, kind: LabelKind) -> Listing:
     cells = LabelCells(listing)
     unannotated = np.array([word.casefold() == UNANNOTATED for word in cells.words])[cells.codes]
     empty = ~listing.filled("label") & ~listing.ranged()
-    counts = Counter({"unannotated range": int(unannotated.sum()), "empty recording": int(empty.sum())})
+    why = "Only --recipe timeline learns from those."
+    counts = Counter({("unannotated range", why): int(unannotated.sum()), ("empty recording", why): int(empty.sum())})
     return listing.select(~unannotated & ~empty).but(left_out=listing.left_out + counts)

@@ -16,8 +16,20 @@ from dsvideo.data.video import IMAGE_SUFFIXES, NO_LABEL, VIDEO_SUFFIXES, suffix
 from dsvideo.errors import UserError
 
 LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".json", ".jsonl", ".xlsx")
+_PROJECTS = (".eaf", ".boris")
 # Cameras' small previews, and unfinished downloads such as a.mp4.part, decode too.
-_NO_VIDEO = {*LIST_SUFFIXES, *IMAGE_SUFFIXES, ".xlsm", ".lrv", ".lrf", ".part", ".crdownload", ".bak", ".tmp"}
+_NO_VIDEO = {
+    *LIST_SUFFIXES,
+    *_PROJECTS,
+    *IMAGE_SUFFIXES,
+    ".xlsm",
+    ".lrv",
+    ".lrf",
+    ".part",
+    ".crdownload",
+    ".bak",
+    ".tmp",
+}
 _TRIED = 20  # If so many files with one extension are no videos, the others are not opened.
 _CLUTTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "~$")
 _FLOW = re.compile(r"(optical_?)?flow(_?[xyuv])?", re.IGNORECASE)
@@ -60,10 +72,15 @@ def count_frames(folder: Path) -> int:
     return len(frame_names(entry.name for entry in entries(folder)).frames)
 
 
-def read_folder(folder: Path) -> Listing:
-    """Every video below `folder`, labelled by the subfolder that it is in."""
+def files_below(folder: Path) -> tuple[list[str], list[str]]:
+    """Its videos, and the files that may be annotations."""
+    texts: list[str] = []
+    return list(_walk(str(folder.resolve()), (), Counter(), texts)), texts
+
+
+def read_folder(folder: Path, paths: list[str]) -> Listing:
+    """The videos at `paths`, each labelled by the subfolder of `folder` that it is in."""
     root = folder.resolve()
-    paths = list(_walk(str(root), (), Counter()))
     lists = [entry.path for entry in entries(folder) if suffix(entry.name) in LIST_SUFFIXES]
     if not paths:
         fix = f"Did you mean the list {lists[0]}?" if lists else "Give a folder of videos, or a list."
@@ -102,7 +119,7 @@ def read_video(path: Path) -> Listing:
     return Listing(path, [whole.name], root=whole.parent, labels=np.array([NO_LABEL]), unlabelled=unlabelled)
 
 
-def _walk(folder: str, above: tuple[tuple[int, int], ...], misses: Counter[str]) -> Iterator[str]:
+def _walk(folder: str, above: tuple[tuple[int, int], ...], misses: Counter[str], texts: list[str]) -> Iterator[str]:
     status = Path(folder).stat()
     if (identity := (status.st_dev, status.st_ino)) in above:  # This is a link to a folder above.
         return
@@ -110,12 +127,14 @@ def _walk(folder: str, above: tuple[tuple[int, int], ...], misses: Counter[str])
     videos = set(videos_among(folder, [entry.name for entry in contents if not _is_folder(entry)], misses))
     for entry in contents:
         if _is_folder(entry):
-            for path in _walk(entry.path, (*above, identity), misses):
+            for path in _walk(entry.path, (*above, identity), misses, texts):
                 empty = False
                 yield path
         elif entry.name in videos:
             empty = False
             yield entry.path
+        elif suffix(entry.name) in (*LIST_SUFFIXES, *_PROJECTS):
+            texts.append(entry.path)
         else:
             images += suffix(entry.name) in IMAGE_SUFFIXES
     if empty and images > 1:  # A single picture is a cover.
@@ -161,4 +180,4 @@ def outside_splits_note(folder: Path, splits: dict[str, Path]) -> list[str]:
 
 
 def _holds_videos(folder: Path) -> bool:
-    return next(_walk(str(folder), (), Counter()), None) is not None
+    return next(_walk(str(folder), (), Counter(), []), None) is not None

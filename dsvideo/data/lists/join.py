@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,19 +23,15 @@ _STRAY_SHARE = 0.01  # Published lists have a few contradictions, and their reci
 def join_listings(listings: Sequence[Listing], reading: Reading, known: Sequence[str], split: str | None) -> VideoIndex:
     kind = reading.label_kind
     parts = [_with_targets(listing, kind) for listing in listings if listing.names]
-    counts = sum((listing.left_out for listing in listings), Counter[str]())
-    left_out = " and ".join(counted(count, row) for row, count in counts.items())
+    left_out = list(_left_out_notes(listings))
     if not parts:
         sources = ", ".join(str(listing.source) for listing in listings[:5]) or "no sources"
-        beside = f", beside {left_out}" if left_out else ""
-        raise UserError(f"No {split or 'used'} videos in {sources}{beside}. Give other data.")
+        raise UserError(f"No {split or 'used'} videos in {sources}. {' '.join(left_out) or 'Give other data.'}")
     classes = tuple(known) or merge_classes(parts)
     if kind == "events":
         is_listed = any(name.casefold() == UNANNOTATED for part in parts for name in (*part.classes, *known))
         classes = (*(name for name in classes if name.casefold() != UNANNOTATED), *([UNANNOTATED] if is_listed else []))
-    notes = [note for listing in listings if not listing.names for note in listing.notes]
-    if left_out:
-        notes.append(f"Left out: {left_out}. Only --recipe timeline learns from those.")
+    notes = [note for listing in listings if not listing.names for note in listing.notes] + left_out
     if not known and kind != "numbers":
         notes += doubts(parts, classes)
     index = _join([relabel(part, classes, kind, given=bool(known)) for part in parts], reading)
@@ -44,6 +40,13 @@ def join_listings(listings: Sequence[Listing], reading: Reading, known: Sequence
     if not known and kind == "class":
         index.notes += count_doubts(classes, index.labels)
     return index
+
+
+def _left_out_notes(listings: Sequence[Listing]) -> Iterator[str]:
+    counts = sum((listing.left_out for listing in listings), Counter[tuple[str, str]]())
+    for reason in dict.fromkeys(why for _, why in counts):
+        things = " and ".join(counted(count, thing) for (thing, why), count in counts.items() if why == reason)
+        yield f"Left out: {things}. {reason}"
 
 
 def _with_targets(listing: Listing, kind: LabelKind) -> Listing:
@@ -157,7 +160,7 @@ def _noting_contradictions(index: VideoIndex, parts: Sequence[Listing], keys: np
     text = f"The very same video or range has two labels ({len(clashes):,} in all): {examples}."
     if unused := ", ".join(index.columns)[:300]:
         text += f" If some of the unused columns ({unused}) hold ranges, name them with --start_column and "
-        text += "--end_column. An event needs one row, not one for its start and one for its stop."
+        text += "--end_column. A log of starts and stops needs only --start_column."
     text += f" If both labels apply, give {MULTI_LABEL}. Otherwise correct the rows."
     refusal = text if len(clashes) > _STRAY_SHARE * len(index) else ""
     return replace(index, notes=[*index.notes, text], _contradiction=refusal)

@@ -6,7 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from dsvideo.data.lists.listing import LISTED_LABELS, Listing
-from dsvideo.data.tables.cells import are_numbers, is_whole, no_value, to_list, to_number, to_tick, to_whole
+from dsvideo.data.tables.cells import (
+    TIMED_LABELS,
+    are_numbers,
+    is_whole,
+    no_value,
+    to_list,
+    to_number,
+    to_tick,
+    to_whole,
+)
 from dsvideo.data.tables.headings import NO_HEADER, plain
 from dsvideo.data.texts import Texts
 from dsvideo.data.video import NO_LABEL, UNANNOTATED
@@ -148,7 +157,7 @@ def not_a_label(word: str) -> str | None:
     fix = "Give a name, a number or a flat list, or choose another column with --label_column."
     if re.match(r"""\{\s*["'}]|\[\s*[\[{(]""", word):
         return f"the label {word[:80]} is an object or a nested list. {fix}"
-    if re.search(r"[a-zA-Z]\w* \d+\.\d+ \d+\.\d+(;|$)", word[:200]):
+    if TIMED_LABELS.search(word[:200]):
         return f'the label "{word[:80]}" holds times. Give each event a row, with a start_time and an end_time.'
     return no_value(word) and f"the label {no_value(word)}"
 

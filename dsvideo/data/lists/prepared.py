@@ -17,6 +17,7 @@ class Prepared(BaseModel):
     data: list[str] = []
     short_side_size: int = 0
     fps: float | None = None
+    cuts_ranges: bool = True  # Whether a range in frames is a copy of its own, as in folders before version 0.3.
     from_tables: bool = False  # Whether a column marked the test videos, and not a folder or a list of their own.
 
 

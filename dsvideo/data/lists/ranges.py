@@ -10,8 +10,7 @@ import numpy as np
 from dsvideo.data.decode.read import states_no_rate
 from dsvideo.data.lists.listing import Listing
 from dsvideo.data.lists.units import END_ROLES, FRAME_ROLES, TIME_ROLES
-from dsvideo.data.tables.cells import is_whole, no_value, to_number, to_seconds, to_whole
-from dsvideo.data.tables.headings import find_heading
+from dsvideo.data.tables.cells import is_whole, no_value, to_seconds, to_whole
 from dsvideo.data.texts import counted
 from dsvideo.data.video import ALL_FRAMES, SAMPLE, VIDEO_SUFFIXES, sample, suffix
 from dsvideo.errors import UserError
@@ -33,7 +32,7 @@ def read_ranges(listing: Listing) -> Listing:
     blank = ~listing.filled(*END_ROLES) | ~listing.filled("start_frame", "start_time", "offset")
     if listing.has("label"):  # With nothing but a video, a row says that nothing happens in it.
         blank &= listing.filled("label", *TIME_ROLES, *FRAME_ROLES)
-    if blank.any() and listing.has(*END_ROLES) and not listing.header.written_by_us:
+    if blank.any() and listing.has(*END_ROLES) and not (listing.header.written_by_us or listing.header.from_tool):
         listing = listing.noting(
             f"{listing.where(int(blank.argmax()))}: a start or an end is blank ({counted(int(blank.sum()), 'row')} in "
             "all), so the range reaches to that end of the recording."
@@ -84,22 +83,7 @@ def _folders_among(listing: Listing, rows: np.ndarray) -> np.ndarray:
     return rows[np.fromiter((not ((has_files or "." in name[-6:]) and is_file(name)) for name in names), bool)]
 
 
-def _refuse_other_clocks(listing: Listing) -> None:
-    """BORIS counts time from the first file of an observation, and adds its offset."""
-    observation, offset = (find_heading(name, listing.columns) for name in ("Observation id", "Time offset (s)"))
-    if observation is None:
-        return
-    fix = "Export times that count from the start of each video."
-    if offset and any(map(to_number, listing.columns[offset])):
-        raise UserError(f"{listing.source}: BORIS has added the {offset} to its times. {fix}")
-    videos: dict[str, str] = {}
-    for row, (name, video) in enumerate(zip(listing.columns[observation], listing.names, strict=True)):
-        if videos.setdefault(name, video) != video and find_heading("Behavior type", listing.columns):
-            raise UserError(f'{listing.where(row)}: BORIS counts time from the first file of "{name}". {fix}')
-
-
 def _read_times(listing: Listing) -> Listing:
-    _refuse_other_clocks(listing)
     ending = "end_time" if listing.has("end_time") else "duration_time"
     times = np.empty((len(listing.names), 2))
     for edge, (role, blank) in enumerate((("start_time", 0), (ending, math.inf))):

@@ -8,6 +8,7 @@ from typing import Any
 
 from dsvideo.data.index import VideoIndex
 from dsvideo.data.lists import folders
+from dsvideo.data.lists.exports import read_exports
 from dsvideo.data.lists.join import join_listings
 from dsvideo.data.lists.listing import Listing
 from dsvideo.data.lists.metadata import with_metadata
@@ -54,20 +55,20 @@ def each_source(sources: Any) -> Iterator[Source]:
 
 
 def read_source(source: Source, reading: Reading, known: Sequence[str], split: str | None) -> list[Listing]:
-    """One listing for `split`. Without a split, a folder that has several gives a listing for each."""
+    """The listings of `split`, or without one those of all splits."""
     if not isinstance(source, Path) or not (parts := folders.find_splits(source)):
-        return [_read_part(source, reading, known, split)]
+        return _read_part(source, reading, known, split)
     if split is None:
-        return [_read_part(part, reading, known, None) for part in parts.values()]
+        return [listing for part in parts.values() for listing in _read_part(part, reading, known, None)]
     chosen = next(iter(parts)) if len(parts) == 1 else stand_in(split, parts)
     if chosen not in parts:
         raise UserError(f"{source} has no {split} split, only {' and '.join(parts)}. Give the list or folder itself.")
-    listing = _read_part(parts[chosen], reading, known, chosen if len(parts) > 1 else split)
+    listing, *others = _read_part(parts[chosen], reading, known, chosen if len(parts) > 1 else split)
     divided_by_column = len(parts) == 1 and listing.splits
     if chosen != split and split != "test" and not divided_by_column:
         listing = listing.noting(f"{source} has no {split} split, so its {chosen} split is used.")
     listing = listing.noting(*folders.outside_splits_note(source, parts))
-    return [listing.but(splits=tuple(parts)) if len(parts) > 1 else listing]
+    return [listing.but(splits=tuple(parts)) if len(parts) > 1 else listing, *others]
 
 
 def _expand(source: str) -> list[Path]:
@@ -78,11 +79,16 @@ def _expand(source: str) -> list[Path]:
     return [Path(match) for match in matches]
 
 
-def _read_part(part: Source, reading: Reading, known: Sequence[str], split: str | None) -> Listing:
+def _read_part(part: Source, reading: Reading, known: Sequence[str], split: str | None) -> list[Listing]:
     if isinstance(part, Path) and part.is_dir():
-        listing = with_metadata(folders.read_folder(part), reading, known, split)
+        videos, files = folders.files_below(part)
+        # A command that needs no labels takes a folder's videos, whatever lies beside them.
+        wants_labels = reading.needs_labels or reading.any_labels or reading.label_kind == "events"
+        if (wants_labels or not videos) and (tables := read_exports(part, videos, files, reading)):
+            return [read_list(table, reading, known, split) for table in tables]
+        listing = with_metadata(folders.read_folder(part, videos), reading, known, split)
     elif isinstance(part, Path) and folders.is_video_file(part):
         listing = folders.read_video(part)
     else:
         listing = read_list(part, reading, known, split)
-    return listing.noting(*folders.other_images_note(listing)) if listing.names else listing
+    return [listing.noting(*folders.other_images_note(listing)) if listing.names else listing]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dsvideo.data.annotations.read import read_file
 from dsvideo.data.index import CUT_FRAMES, CUT_FROM
 from dsvideo.data.lists.class_files import name_classes
 from dsvideo.data.lists.events import learnable, read_events
@@ -19,8 +20,8 @@ from dsvideo.data.lists.targets import read_classes, read_numbers
 from dsvideo.data.lists.units import settle_units
 from dsvideo.data.tables.cells import UNCOMPUTED, no_value
 from dsvideo.data.tables.headings import restored
-from dsvideo.data.tables.read import read_table
 from dsvideo.data.tables.records import read_rows
+from dsvideo.data.tables.table import Table
 from dsvideo.data.texts import Texts, counted, unescape
 from dsvideo.data.video import NO_LABEL
 from dsvideo.errors import UserError
@@ -30,7 +31,7 @@ from dsvideo.settings.rows import GivenRows
 Source = Path | GivenRows
 
 
-def read_list(source: Source, reading: Reading, known: Sequence[str], split: str | None) -> Listing:
+def read_list(source: Source | Table, reading: Reading, known: Sequence[str], split: str | None) -> Listing:
     """`known` are the classes of a training set or a model. The listing is empty if no row is in `split`."""
     listing = _read_cells(source, reading)
     listing = read_hmdb51(listing)
@@ -49,11 +50,15 @@ def read_list(source: Source, reading: Reading, known: Sequence[str], split: str
         return listing
     listing = _read_labels(listing, reading, known)
     listing = _note_other_columns(listing)
-    return name_classes(listing, known) if reading.label_kind == "class" and isinstance(source, Path) else listing
+    is_list_file = isinstance(source, Path) and not listing.header.from_tool
+    return name_classes(listing, known) if reading.label_kind == "class" and is_list_file else listing
 
 
-def _read_cells(source: Source, reading: Reading) -> Listing:
-    table = read_table(source, reading) if isinstance(source, Path) else read_rows(source.table, reading)
+def _read_cells(source: Source | Table, reading: Reading) -> Listing:
+    if isinstance(source, GivenRows):
+        table = read_rows(source.table, reading)
+    else:
+        table = read_file(source, reading) if isinstance(source, Path) else source
     listing = Listing(**vars(table), roles=table.header.roles, labels=np.broadcast_to(NO_LABEL, len(table.names)))
     escaped = {heading: cells for heading, cells in table.columns.items() if b"'" in cells.block}
     if table.header.written_by_us or table.header.is_predicted:
@@ -96,6 +101,7 @@ def _read_labels(listing: Listing, reading: Reading, known: Sequence[str]) -> Li
 def _note_other_columns(listing: Listing) -> Listing:
     listing = listing.but(columns={name: column for name, column in listing.columns.items() if column.filled().any()})
     used = CUT_FROM, CUT_FRAMES, LISTED_LABELS, listing.declared and listing.roles.get("class")
-    if unused := ", ".join(name for name in listing.columns if name not in used):
+    unused = ", ".join(name for name in listing.columns if name not in used)
+    if unused and not listing.header.from_tool:
         return listing.noting(f"{listing.source}: not read as a path, label, range or split: {unused[:400]}.")
     return listing

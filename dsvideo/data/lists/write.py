@@ -45,7 +45,7 @@ def _rows(
     by_name = any(re.search(r"[^-+\d\s.,;|\[\]]", cell) for cell in listed)  # A column has names or numbers.
     if copies is not None:
         copies = list(copies)
-        if CUT_FROM not in others and _parts_a_recording(index, copies):
+        if CUT_FROM not in others and _are_cut(index, copies):
             others[CUT_FROM] = Texts.of(index.paths())
             others[CUT_FRAMES] = Texts.of(f"{row.start} {row.total or -1}" if row.is_counted else "" for row in index)
     headings = [*WRITTEN_HEADINGS, *time_headings, *map(written_heading, [*number_headings, *others])]
@@ -67,9 +67,10 @@ def _rows(
                 yield [None, number, escape(index.classes[number]), *[None] * (len(headings) + bool(split) - 3)]
 
 
-def _parts_a_recording(index: VideoIndex, copies: Sequence[Video]) -> bool:
-    """Whether some recording has become several files."""
-    return len({video.path for video in copies}) > len(set(index.paths()))
+def _are_cut(index: VideoIndex, copies: Sequence[Video]) -> bool:
+    """Whether some recording has become several files, or has lost its beginning."""
+    is_parted = len({video.path for video in copies}) > len(set(index.paths()))
+    return is_parted or any(row.start > copy.start for row, copy in zip(index, copies, strict=True))
 
 
 def _path_cell(video: Video, prefix: str) -> str:

@@ -49,11 +49,11 @@ def read_splits(
     Without `same_classes`, labels are not needed, and the held-out videos may have classes that training lacks.
     """
     reading, holdout = reading or Reading(), holdout or Holdout()
-    reading, given = reading.needing_labels() if same_classes else reading, classes or ()
+    reading, given = reading.needing_labels(same_classes or bool(reading.needs_labels)), classes or ()
     read = [(source, part) for source in each_source(sources) for part in read_source(source, reading, given, "train")]
     train = join_listings([listing for _, listing in read], reading, given, "train")
-    with_val = [source for source, listing in read if "val" in listing.splits]
-    with_test = [source for source, listing in read if "test" in listing.splits]
+    with_val = [*{source: None for source, listing in read if "val" in listing.splits}]
+    with_test = [*{source: None for source, listing in read if "test" in listing.splits}]
     if holdout.flag and with_val:
         raise UserError(
             f"{holdout.flag} divides data that has no validation videos, and this data has its own. "
@@ -109,8 +109,8 @@ def split_names(source: Any, reading: Reading | None = None) -> tuple[str, ...]:
     names: set[str] = set()
     for part in each_source([source] if isinstance(source, str | os.PathLike) else source):
         folder_splits = find_splits(part) if isinstance(part, Path) else {}
-        marked = read_source(part, reading or Reading(), (), None)[0].splits if len(folder_splits) < 2 else ()
-        names.update(marked or folder_splits)
+        listings = read_source(part, reading or Reading(), (), None) if len(folder_splits) < 2 else ()
+        names.update([split for listing in listings for split in listing.splits] or folder_splits)
     return tuple(name for name in ("train", "val", "test") if name in names)
 
 

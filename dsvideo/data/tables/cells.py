@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dsvideo.settings.reading import Unit
 
 UNCOMPUTED = "#FORMULA!"  # This stands for a workbook's formula that has no stored value.
+TIMED_LABELS = re.compile(r"[a-zA-Z]\w* \d+\.\d+ \d+\.\d+(;|$)")  # Such as "c000 1.00 2.40;c001 3.20 4.00".
 
 # What a spreadsheet or pandas leaves where a value could not be had.
 _NO_VALUE = re.compile(r"#(N/[ABD]|NV|[¡¿]?[A-Z][A-Z/0]+[!?])|nan|NaN|<NA>")

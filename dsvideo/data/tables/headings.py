@@ -17,6 +17,7 @@ HEADINGS = {
     "name id mediafilepath mediafilename mediafile videofilename clippath clipname recording recordingid",
     "label": "template label labels labelid classid classindex target",
     "class": "class classname labelname category action",
+    "behavior": "behavior behaviour event",
     "offset": "offset",
     "total": "total totalframes totalframe numframes frames",
     "split": "split subset set partition",
@@ -53,6 +54,7 @@ class Header:
     label_columns: tuple[str, ...] = ()  # Those that --label_column names, if it names several.
     written_by_us: bool = False
     range_columns: tuple[str, ...] = ()  # Those that --start_column and --end_column name.
+    from_tool: bool = False  # A reader of annotations made the table, and chose its other columns.
 
     @property
     def is_predicted(self) -> bool:
@@ -78,7 +80,7 @@ def find_heading(wanted: str, headings: Iterable[str]) -> str | None:
 def written_heading(heading: str) -> str:
     """The heading of another column in a list that dsvideo writes."""
     bare = re.sub(f"^({_RENAMED})+", "", heading)
-    has_role = range_role(bare) or any(_first_of(role, [bare]) for role in ("label", "class", "offset", "total"))
+    has_role = range_role(bare) or any(first_of(role, [bare]) for role in ("label", "class", "offset", "total"))
     return _RENAMED + heading if has_role or bare in ("path", "split") else escape(heading)
 
 
@@ -91,11 +93,11 @@ def path_heading(words: Sequence[str], reading: Reading) -> str | None:
     """The heading of the videos' column. None means that `words` are no header."""
     if reading.path_column and not _written_by_us(words):
         return find_heading(reading.path_column, words)
-    return _first_of("path", words)
+    return first_of("path", words)
 
 
 def is_known(heading: str) -> bool:
-    return any(_first_of(role, [heading]) for role in HEADINGS) or range_role(heading) is not None
+    return any(first_of(role, [heading]) for role in HEADINGS) or range_role(heading) is not None
 
 
 def range_role(heading: str) -> str | None:
@@ -130,7 +132,7 @@ def _range_words(heading: str) -> re.Match[str]:
 
 
 def read_header(source: Path, words: Sequence[str], reading: Reading) -> Header:
-    headings = _distinct(words)
+    headings = distinct(words)
     path = path_heading(headings, reading)
     if path is None and not reading.path_column:
         shown = ", ".join(headings)[:200]
@@ -148,6 +150,10 @@ def read_header(source: Path, words: Sequence[str], reading: Reading) -> Header:
     for role, heading in named.items():
         rivals = ("start", "offset") if role.startswith("start") else ("end", "duration", "total")
         roles = {other: name for other, name in roles.items() if not other.startswith(rivals)} | {role: heading}
+    # Pretraining runs of earlier releases know their list by a fingerprint without these labels.
+    if (behavior := roles.pop("behavior", None)) and "class" not in roles and reading.needs_labels is not False:
+        has_starts = any(role.startswith("start") for role in roles)
+        roles = {"label": behavior} | roles if has_starts or plain(behavior) != "event" else roles
     if labels:
         roles.pop("label", None)
         roles.pop("class", None)
@@ -157,7 +163,7 @@ def read_header(source: Path, words: Sequence[str], reading: Reading) -> Header:
 
 
 def _roles(headings: Sequence[str]) -> dict[str, str]:
-    candidates = {role: _first_of(role, headings) for role in HEADINGS if role != "path"}
+    candidates = {role: first_of(role, headings) for role in HEADINGS if role != "path"}
     roles = {role: heading for role, heading in candidates.items() if heading}
     for heading in sorted(headings, key=lambda heading: "offset" in plain(heading)):  # "Stop" is the surer end.
         role = range_role(heading)
@@ -202,7 +208,7 @@ def named_column(source: Path, flag: str, name: str, headings: Sequence[str]) ->
     raise UserError(f'{flag}: {source} has no column "{name}".{hint} It has: {", ".join(headings)[:300]}.')
 
 
-def _first_of(role: str, headings: Sequence[str]) -> str | None:
+def first_of(role: str, headings: Sequence[str]) -> str | None:
     by_spelling = {plain(heading): heading for heading in reversed(headings)}
     return next((by_spelling[word] for word in HEADINGS[role].split() if word in by_spelling), None)
 
@@ -211,7 +217,7 @@ def _written_by_us(headings: Sequence[str]) -> bool:
     return tuple(headings[: len(WRITTEN_HEADINGS)]) == WRITTEN_HEADINGS
 
 
-def _distinct(words: Sequence[str]) -> list[str]:
+def distinct(words: Sequence[str]) -> list[str]:
     headings: dict[str, None] = {}
     for number, word in enumerate(words, 1):
         heading = word.strip().removeprefix("# ") or f"column {number}"

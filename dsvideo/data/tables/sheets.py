@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from datetime import date, datetime, time, timedelta
 from itertools import takewhile
@@ -36,8 +36,8 @@ class _Clock(NamedTuple):
         return f"{hours}:{minutes:02}" + ("" if self.may_be_typed and not in_hours else f":{seconds:09.6f}")
 
 
-def sheet_as_lines(source: Path, is_wanted: Callable[[list[str]], bool]) -> tuple[list[str], list[str]]:
-    """A line with tabs for each row of the first visible sheet whose head is wanted, and a note about the others."""
+def read_sheets(source: Path) -> list[tuple[str, bool, str]]:
+    """For each sheet its title, whether it is hidden, and its text: a line with tabs for each row."""
     from openpyxl import load_workbook
 
     try:
@@ -48,23 +48,18 @@ def sheet_as_lines(source: Path, is_wanted: Callable[[list[str]], bool]) -> tupl
         never_computed = b'fullCalcOnLoad="1"' in settings
         # openpyxl warns about styles and extensions, which do not matter here.
         with warnings.catch_warnings(action="ignore"), closing(load_workbook(source, read_only=True)) as workbook:
-            sheets = sorted(workbook.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
-            heads = {sheet.title: list(_lines(sheet, never_computed, SNIFFED_LINES)) for sheet in sheets}
-            filled = [title for title, head in heads.items() if "".join(head).strip()]
-            chosen = ([title for title in filled if is_wanted(heads[title])] or filled or list(heads))[0]
-            lines = list(_lines(workbook[chosen], never_computed))
+            sheets = workbook.worksheets
+            return [(one.title, one.sheet_state != "visible", "".join(_lines(one, never_computed))) for one in sheets]
     except UserError:
         raise
     except OSError as error:
         raise UserError(f"Cannot read {source}: {error.strerror or error}.") from None
     except Exception as error:  # A damaged workbook fails in the ZIP reader, the XML parser or openpyxl.
         raise UserError(f"{source} is damaged, locked or not a workbook ({error}). Save it again, or as CSV.") from None
-    others = ", ".join(f'"{title}"' for title in filled if title != chosen)
-    return lines, [f'{source}: only the sheet "{chosen}" is read, not {others}.'] if others else []
 
 
-def _lines(sheet: Any, never_computed: bool, most: int = _MOST_ROWS) -> Iterator[str]:
-    rows = _cells(sheet, never_computed, most)
+def _lines(sheet: Any, never_computed: bool) -> Iterator[str]:
+    rows = _cells(sheet, never_computed)
     clocks = [value for row in rows.values() for value in row.values() if isinstance(value, _Clock)]
     # From 24:00 on, Excel shows a typed 24:10 as 24:10:00. That is a day only among other times that have seconds.
     in_hours = all(clock.shows_seconds for clock in clocks) and not all(clock.may_be_typed for clock in clocks)
@@ -78,7 +73,7 @@ def _lines(sheet: Any, never_computed: bool, most: int = _MOST_ROWS) -> Iterator
         yield line.getvalue()
 
 
-def _cells(sheet: Any, never_computed: bool, most: int) -> dict[int, dict[int, str | _Clock]]:
+def _cells(sheet: Any, never_computed: bool) -> dict[int, dict[int, str | _Clock]]:
     """The filled cells, by row and column.
 
     They come from openpyxl's parser, because its rows hide formulas and merged cells, and hold every empty cell.
@@ -99,7 +94,7 @@ def _cells(sheet: Any, never_computed: bool, most: int) -> dict[int, dict[int, s
     book, rows = sheet.parent, {}
     with sheet._get_source() as xml:
         parser = Parser(xml, sheet._shared_strings, True, book.epoch, book._date_formats, book._date_formats)
-        for number, cells in takewhile(lambda row: row[0] <= most, parser.parse()):
+        for number, cells in takewhile(lambda row: row[0] <= _MOST_ROWS, parser.parse()):
             filled = (ReadOnlyCell(sheet, **cell) for cell in cells if cell["value"] not in (None, ""))
             if row := {cell.column: _shown(cell, book.epoch) for cell in filled}:
                 rows[number] = row

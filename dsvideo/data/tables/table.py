@@ -36,7 +36,8 @@ class Table:
     header: Header = NO_HEADER
     unit: str = "line"
     notes: tuple[str, ...] = ()
-    left_out: Counter[str] = field(default_factory=Counter)  # Rows of each kind. All lists share one note about them.
+    # How many of each thing were left out, and why. All lists share one note about them.
+    left_out: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def line(self, row: int) -> str:
         return "" if self.lines is None else f" {self.unit} {self.lines[row]}"

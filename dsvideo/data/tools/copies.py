@@ -16,7 +16,6 @@ import av
 
 from dsvideo.data.content import UNREADABLE, Origin, mark, origin
 from dsvideo.data.decode.demux import open_local
-from dsvideo.data.decode.length import extent
 from dsvideo.data.decode.read import states_no_rate, with_reader
 from dsvideo.data.decode.reader import Reader
 from dsvideo.data.decode.span import Span
@@ -28,34 +27,36 @@ from dsvideo.system.files import replacing, writing
 PARTIAL = ".partial"  # the folder for copies that are not whole yet
 
 
-def original_of(video: Video) -> Video:
-    """What is copied for a row of a list. Ranges in seconds share one copy of their whole recording."""
-    return replace(video.whole, start=video.start, total=video.total)
-
-
 @dataclass(frozen=True)
 class Copies:
     folder: Path
     short_side_size: int
     fps: float | None
+    cuts_ranges: bool = True
+
+    def original_of(self, video: Video) -> Video:
+        """What is copied for a row of a list: its whole recording, unless ranges in frames are cut out."""
+        return replace(video.whole, start=video.start, total=video.total) if self.cuts_ranges else video.whole
 
     def path(self, video: Video) -> Path:
         """Named after the original and its folder, which may be its class. The hash keeps namesakes apart."""
-        source = Path(video.path)
+        source, video = Path(video.path), self.original_of(video)
         digest = hashlib.sha256(os.fsencode(f"{source}\0{video.start}\0{video.total}")).hexdigest()
         return self.folder / "videos" / source.parent.name / f"{source.stem[:56]}-{digest[:16]}.mp4"
 
     def stand_in(self, video: Video) -> Video:
         """The row that takes a row's place in the prepared list."""
-        return replace(video, path=str(self.path(video)), start=0, total=None)
+        moved = replace(video, path=str(self.path(video)))
+        return replace(moved, start=0, total=None) if self.cuts_ranges else moved
 
     def holds(self, video: Video) -> bool:
         """Whether there is a copy for a row, and its range lies at least partly in it."""
         copy = self.path(video)
-        if not (copy.exists() and video.is_timed):
+        first_frame = self.stand_in(video).start
+        if not (copy.exists() and (video.is_timed or first_frame)):
             return copy.exists()
-        start, end = _extent(copy, copy.stat().st_mtime_ns)
-        return video.start_time < end and start < (video.end_time or math.inf)
+        start, end, frames = _extent(copy, copy.stat().st_mtime_ns)
+        return first_frame < frames and video.start_time < end and start < (video.end_time or math.inf)
 
     def update(self, original: Video, needs_times: bool) -> bool:
         """Encode a copy unless it is up to date, and say whether it was encoded. Runs in a worker.
@@ -149,5 +150,5 @@ def _mark_of(original: Video) -> bytes:
 
 
 @lru_cache(maxsize=4096)
-def _extent(copy: Path, changed: int) -> tuple[float, float]:
-    return extent(Video(str(copy)))
+def _extent(copy: Path, changed: int) -> tuple[float, float, int]:
+    return with_reader(Video(str(copy)), lambda _, span: (span.start, span.end, len(span)))

@@ -38,11 +38,12 @@ class Recording(NamedTuple):
     width: int
     height: int
     fps: float  # its true average, or 0 if that is not known
+    end: float  # in seconds
     size: int  # in bytes
     origin: Origin
     misread: str | None  # how seeking in it differs from a plain decode
     slow: str | None  # why its clips cost more than those of a short file
-    other_images: Sequence[str] = ()  # one of the images in its folder that are not its frames
+    other_images: Sequence[str]  # one of the images in its folder that are not its frames
 
 
 class Inspection(NamedTuple):
@@ -82,12 +83,13 @@ def _inspect(reader: Reader, whole: Span, rows: Sequence[Video]) -> Inspection:
     if isinstance(reader, FrameFolder):
         height, width, _ = next(reader.read([0])).shape
         sizes = [(reader.path / reader.names[frame]).stat().st_size for frame in sample(reader.frames, WEIGHED_FRAMES)]
-        size = sum(sizes) * reader.frames // len(sizes)
+        size, other_images = sum(sizes) * reader.frames // len(sizes), reader.other_images[:1]
         slow = "each clip lists the whole folder" if reader.frames > LONG_FRAMES else None
-        return Inspection(Recording(width, height, fps, size, origin(path), None, slow, reader.other_images[:1]), parts)
-    ((height, width),) = {image.shape[:2] for image in reader.read(sorted(landmarks))}
-    slow = reader.why_slow() if isinstance(reader, Track) else None
-    recording = Recording(width, height, fps, Path(path).stat().st_size, origin(path), _misread(reader), slow)
+    else:
+        ((height, width),) = {image.shape[:2] for image in reader.read(sorted(landmarks))}
+        size, other_images = Path(path).stat().st_size, []
+        slow = reader.why_slow() if isinstance(reader, Track) else None
+    recording = Recording(width, height, fps, whole.end, size, origin(path), _misread(reader), slow, other_images)
     return Inspection(recording, parts)
 
 

@@ -5,7 +5,7 @@ import os
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dsvideo.data.decode.pool import Pool, WorkerLost
@@ -15,7 +15,7 @@ from dsvideo.data.lists.listing import SPLITS
 from dsvideo.data.lists.prepared import SETTINGS, Prepared, read_prepared
 from dsvideo.data.lists.read import read_index
 from dsvideo.data.splits.read import has_split_folders, split_names
-from dsvideo.data.tools.copies import PARTIAL, Copies, original_of
+from dsvideo.data.tools.copies import PARTIAL, Copies
 from dsvideo.data.tools.prepared_lists import UNREADABLE, Lists
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo, UserError
@@ -25,7 +25,7 @@ from dsvideo.system.files import locking, write_text, writing
 
 @dataclass
 class Progress:
-    """Counts copies. The ranges in seconds of one recording share a copy."""
+    """Counts copies. The ranges of one recording share a copy."""
 
     total: int
     encoded: int = 0
@@ -48,11 +48,12 @@ def prepare(sources: Sequence[str], reading: Reading, copies: Copies, workers: i
     splits = _read_splits(sources, reading)
     for index in splits.values():
         index.require_clock(always=bool(copies.fps))
+    settings = _settings(sources, copies)
+    copies = replace(copies, cuts_ranges=(read_prepared(folder) or settings).cuts_ranges)
     timed = {video.path for index in splits.values() for video in index if video.is_timed}
-    originals = {original_of(video): video.path in timed for index in splits.values() for video in index}
+    originals = {copies.original_of(video): video.path in timed for index in splits.values() for video in index}
     notes = dict.fromkeys(note for index in splits.values() for note in index.notes)
     progress = Progress(len(originals), notes=list(notes))
-    settings = _settings(sources, copies)
 
     with writing(folder):
         _refuse_other_content(folder, settings)
@@ -125,8 +126,13 @@ def _settings(sources: Sequence[str], copies: Copies) -> Prepared:
     for source in filter(copies.folder.is_relative_to, data):
         raise UserError(f"{copies.folder} lies inside the data, {source}. Choose an --output_dir outside it.")
     from_tables = not any(has_split_folders(source) or _named_split(str(source), sources) == "test" for source in data)
-    size, fps = copies.short_side_size, copies.fps
-    return Prepared(data=list(map(str, data)), short_side_size=size, fps=fps, from_tables=from_tables)
+    return Prepared(
+        data=list(map(str, data)),
+        short_side_size=copies.short_side_size,
+        fps=copies.fps,
+        cuts_ranges=bool(copies.fps),  # Frames have other numbers at another rate.
+        from_tables=from_tables,
+    )
 
 
 def _refuse_other_content(folder: Path, settings: Prepared) -> None:
@@ -148,6 +154,7 @@ def _usable_places(index: VideoIndex, copies: Copies, progress: Progress) -> lis
         if copies.holds(video):
             places.append(place)
         elif copies.path(video).exists():
-            reason = f"its range starts at {video.start_time:g} s, and lies outside the recording"
+            start = f"frame {video.start:,}" if video.start else f"{video.start_time:g} s"
+            reason = f"its range starts at {start}, and lies outside the recording"
             progress.unreadable.append(UnreadableVideo(video.path, reason))
     return places

@@ -1,14 +1,21 @@
 """Reads every recording of a data set once."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
+from statistics import median
 from typing import Any
 
 import numpy as np
 
 from dsvideo.data.decode.pool import Pool, WorkerLost
 from dsvideo.data.index import VideoIndex
+from dsvideo.data.lists.labels import labels_in
+from dsvideo.data.lists.listing import LISTED_LABELS
+from dsvideo.data.recordings import joined
+from dsvideo.data.texts import Texts
 from dsvideo.data.tools.inspection import Inspection, Recording, inspect
+from dsvideo.data.video import NO_LABEL, UNANNOTATED
 from dsvideo.errors import UnreadableVideo
 
 _PART = np.dtype([("frames", "i8"), ("start", "f8"), ("end", "f8"), ("overhangs", "?")])
@@ -46,6 +53,37 @@ class Survey:
             "seconds": _spread(seconds),
             "hours": round(float(seconds.sum()) / 3600, 4),
             "bytes": sum(recording.size for recording in self.recordings.values()),
+            **(self._events() if index.has_times or any(video.start for video in index) else {}),
+        }
+
+    def _events(self) -> dict[str, Any]:
+        """What an annotation says, for a person to compare with the tool that made it."""
+        lengths, ranges = defaultdict(list), defaultdict(list)
+        listed = self.index.columns.get(LISTED_LABELS, Texts.blank(len(self.index)))
+        for place, (video, cell) in enumerate(zip(self.index, listed, strict=True)):
+            label = cell or (self.index.classes[video.label] if video.label != NO_LABEL else "")
+            if not label or place in self.unreadable:
+                continue
+            _, start, end, _ = self.parts[place].tolist()
+            if video.is_timed:  # The tool's times are not rounded to frames.
+                start, end = video.start_time, min(video.end_time or math.inf, self.recordings[video.path].end)
+            ranges[video.path, label.casefold() == UNANNOTATED].append((start, end))
+            if label.casefold() != UNANNOTATED and (video.label != NO_LABEL or self.index.classes):
+                for name in labels_in(label, set()) if cell else [label]:
+                    lengths[name.strip()].append(end - start)
+
+        def share(path: str, unannotated: bool) -> float:
+            return round(np.diff(joined(ranges[path, unannotated])).sum() / self.recordings[path].end, 4)
+
+        return {
+            "events": {
+                name: {"bouts": len(bouts), "seconds": round(sum(bouts), 3), "median": round(median(bouts), 3)}
+                for name, bouts in sorted(lengths.items())
+            },
+            "recordings": {
+                path: {"seconds": round(one.end, 3), "labelled": share(path, False), "unannotated": share(path, True)}
+                for path, one in sorted(self.recordings.items())
+            },
         }
 
 

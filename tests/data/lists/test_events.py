@@ -57,6 +57,12 @@ def test_other_kinds_leave_out_what_is_no_event_only_if_they_need_labels(root, k
         assert names(index) == ["a", "a", "b", "c"]
 
 
+def test_behaviour_heads_the_labels_unless_a_stopped_run_knows_the_list_without_them(root):
+    assert read(root, "video,Behaviour\na.mp4,walk\n").classes == ("walk",)
+    assert read_splits([root / "list.csv"], same_classes=False).train.classes == ()
+    assert read(root, "video,behavior,action\na.mp4,walk,gait\n").classes == ("gait",)
+
+
 def test_predicted_events_are_seconds(root):
     index = read(root, "path,start,end,label,probability\na.mp4,2.0,4.0,'=x,0.9\nb.mp4,,,,\n", label_kind="events")
     assert events(index) == [("a", 2, 4, "=x"), ("b", 0, None, None)]

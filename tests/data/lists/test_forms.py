@@ -151,7 +151,7 @@ def test_flags_name_any_column(root, content):
         ("a.mp4,x\n", {"label_column": "label"}, "--label_column needs a header"),
         ("id,film,label\n1,a.mp4,x\n", {}, '"1" not found .* --path_column'),
         ("path,label\na.mp4,run,3,0\n", {}, "4 cells under 2 headings. Give every column a heading"),
-        ("path,behavior,site\na.mp4,x,y\n", {}, "Name their column with --label_column: behavior, site"),
+        ("path,gait,site\na.mp4,x,y\n", {}, "Name their column with --label_column: gait, site"),
     ],
 )
 def test_a_column_that_is_missing_names_the_flag(root, content, flags, message):

@@ -119,7 +119,7 @@ def test_numbers_are_named_after_their_columns(root):
         ("a.mp4 4.22\n", "classes", REGRESSION),
         *(("a.mp4,1\nb.mp4,#N/A\n", kind, "line 2: .* no value") for kind in ("class", "classes", "numbers")),
         ("a.mp4,walk\nb.mp4,nan\n", "class", "line 2: .* no value"),
-        ("path,label\na.mp4,c000 1.00 2.40;c001 3.20 4.00\n", "classes", "line 2: .* holds times"),
+        ("path,start_time,label\na.mp4,1,c000 1.00 2.40;c001 3.20 4.00\n", "classes", "line 2: .* holds times"),
         ("path,x,y\na.mp4,1,0\nb.mp4,0,1\nc.mp4,n/a,1\n", "classes", "line 4: x must be 0 or 1"),
         ('[{"path": "a.mp4", "label": {"action": [3]}}]', "classes", "entry 1: .* is an object"),
         ('[{"path": "a.mp4", "label": {"action": [3]}}]', "class", "entry 1: .* is an object"),

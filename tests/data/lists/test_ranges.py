@@ -113,8 +113,6 @@ def test_what_is_guessed_or_unused_gets_a_note(root, content, expected, note):
         ("video,start (mm.ss),end (mm.ss)\na.mp4,1.30,2.75\n", "line 2: end .* a time such as 1.30"),
         ("video,start_time,end_time\na.mp4,01.05.2024,2\na.mp4,2.25,3\n", "line 2: start_time must be a time"),
         ("video,start_time,end_time\na.mp4,1,#REF!\n", 'line 2: end_time is "#REF!", which is no value'),
-        ("Observation id,Time offset (s),video,start_s,stop_s\nx,0.8,a.mp4,1,2\n", "BORIS has added"),
-        ("Observation id,Behavior type,video,start_s\nx,,a.mp4,1\nx,,b.mp4,9\n", "line 3: BORIS counts time"),
         ("a.mp4 1.5 3.0 walk\n", "cannot tell .* path,start_time,end_time,label"),
         ("a.mp4\t1.5 3.0 walk\n", "cannot tell"),
         ("a.mp4  Fall  10  20  -1  -1\n", "cannot tell"),

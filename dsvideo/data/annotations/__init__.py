@@ -1,0 +1,1 @@
+"""Reads what annotation tools export. Nothing outside this folder knows a tool."""
