@@ -3,6 +3,17 @@
 python benchmarks/decoding.py [VIDEO ...]    generated videos by default; needs decord for the baseline
 python benchmarks/decoding.py --memory       a worker's memory over 10,000 clips
 python benchmarks/decoding.py --long         clips and windows of hour-long recordings, against ten-second ones
+
+A clip is 16 frames at stride 4, cropped to 224 x 224. The original's way is to decode full-size frames with decord,
+resize each with Pillow and normalise in float32. All ways take the same 40 windows and crops, interleaved in one
+process, and the ratios vary by some 5% between runs and CPUs. The figures in docs/data.md are of R6llTwEh07w.mp4, from
+torchvision's test videos, and jesse_dance.mp4, which has one keyframe, from the examples of OpenGVLab's Ask-Anything.
+Their clips differ from the original's by under 0.2 of 255 on average. The generated videos are cheaper to decode.
+
+--long takes 400 clips in random order from 200 recordings, each of which repeats ten seconds of prepared 340 x 256
+video with sound. They are hard links, so a cold or remote disk is not measured.
+
+--memory follows one worker through tiny MP4, MKV, MPEG-TS and AVI files, with both decoders. It should not grow.
 """
 
 import argparse
