@@ -25,6 +25,8 @@ class TimelineRecipe(TuningRecipe):
             raise UserError(
                 "A timeline learns from whole recordings, as they are. Leave out --segment_seconds and --fixed_views."
             )
+        if self.framing != "whole":
+            raise UserError("A timeline has one view of each moment, so it must not be cropped. Give --framing whole.")
         return self
 
     @property
