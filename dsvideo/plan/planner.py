@@ -120,7 +120,8 @@ def _files(fit: Fit, machine: Machine) -> list[DeepSpeedFile]:
 
 def _limit(plan: Plan, load: Workload, full: Workload, stated: int | None) -> int:
     """The largest micro-batch that fits, and at least 1."""
-    most = max(1, _MOST_TOKENS // load.tokens) if plan.machine.gpu_memory else chunk_clips(load.tokens)
+    tokens = load.pieces * load.tokens
+    most = max(1, _MOST_TOKENS // tokens) if plan.machine.gpu_memory else chunk_clips(tokens)
     if stated:
         most = int(stated) * full.tokens // load.tokens  # stated for the full shape
     sizes = range(1, min(most, ceil(load.clips / plan.machine.gpus)) + 1)
