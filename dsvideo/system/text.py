@@ -15,21 +15,17 @@ MAX_BYTES = 2**30
 MAX_LINES = 10_000_000
 MAX_SETTINGS_BYTES = 2**20
 
-_MARK = "\ufeff"
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def decode(data: bytes, errors: str = "replace") -> str:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252 as text, without byte order marks."""
-    # Lists are too unlike prose for the library's statistics, so it gets only the encodings that the bytes allow,
-    # and none is rejected for looking odd. Any bytes that are not Unicode are Windows-1252.
-    if b"\0" in data[:4]:
-        encodings = ["utf_32", "utf_16", "utf_16_be" if data[0] == 0 else "utf_16_le"]
-    else:
-        encodings = ["utf_8", "utf_16"]
-    match = from_bytes(data, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False).best()
-    otherwise = "utf_8" if data.startswith(codecs.BOM_UTF8) else "cp1252"
-    text = str(match) if match else data.decode(otherwise, errors)
-    return text.replace(_MARK, "")  # Files that were joined with cat have a mark at each seam.
+    """UTF-8, Windows-1252, or UTF-16 or UTF-32 with its mark. The text has no byte order marks."""
+    # Lists are too unlike prose for the library's statistics. With a sample of one letter it takes the first that fits.
+    match = from_bytes(
+        data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    text = data.decode(match.encoding if match else "utf_8", errors)
+    return text.replace("\ufeff", "")  # Files that were joined with cat have a mark at each seam.
 
 
 def read_small_text(path: Path) -> str:
@@ -38,16 +34,19 @@ def read_small_text(path: Path) -> str:
     return decode(_read_bytes(path, MAX_SETTINGS_BYTES, too_big))
 
 
-def open_text(path: Path) -> TextIO:
-    """The lines of a list, with their ends as they are."""
+def open_text(path: Path, ours: bytes | None = None) -> TextIO:
+    """The lines of a list, with their ends as they are. One that begins with `ours` is known to be UTF-8."""
     too_big = f"{path} is over the limit of 1 GiB for a list. Split it and give the parts."
     data = _read_bytes(path, MAX_BYTES, too_big)
-    # File names need not be valid UTF-8. Surrogate escapes give their bytes back to the file system.
-    data = decode(data, "surrogateescape").encode("utf-8", "surrogateescape")
+    if ours and data.startswith(ours):
+        data = data.replace(codecs.BOM_UTF8, b"")
+    else:
+        data = decode(data, "surrogateescape").encode("utf-8", "surrogateescape")
     if b"\0" in data:
         raise UserError(f"{path} is neither a video nor text. Save the list as CSV in UTF-8.")
     if max(data.count(b"\n"), data.count(b"\r")) > MAX_LINES:
         raise UserError(f"{path} is over the limit of {MAX_LINES:,} lines. Split it and give the parts.")
+    # File names need not be valid UTF-8. Surrogate escapes give their bytes back to the file system.
     return io.TextIOWrapper(io.BytesIO(data), "utf-8", "surrogateescape", newline="")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from dsvideo.data.tables.delimited import entries, find_header, without_margins
-from dsvideo.data.tables.headings import read_header
+from dsvideo.data.tables.headings import WRITTEN_HEADINGS, read_header
 from dsvideo.data.tables.plain import read_plain, under_header
 from dsvideo.data.tables.records import read_json
 from dsvideo.data.tables.sheets import read_sheets
@@ -43,7 +43,7 @@ def open_pages(source: Path) -> list[Page]:
     if suffix in (".xls", ".ods", ".numbers", ".parquet"):
         raise UserError(f"{source}: dsvideo does not read {suffix} files. Save the list as .xlsx or as CSV.")
     if suffix not in (".xlsx", ".xlsm"):
-        return [Page(source, open_text(source))]
+        return [Page(source, open_text(source, ours=",".join(WRITTEN_HEADINGS).encode("utf-8-sig")))]
     sheets = sorted(read_sheets(source), key=lambda sheet: sheet[1])
     filled = [Page(source, StringIO(text, newline=""), title, hidden) for title, hidden, text in sheets if text.strip()]
     return filled or [Page(source, StringIO())]

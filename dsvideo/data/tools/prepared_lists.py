@@ -12,7 +12,6 @@ from dsvideo.data.tools.copies import Copies
 from dsvideo.errors import UserError
 from dsvideo.system import manifest
 from dsvideo.system.outputs import Outputs, claiming
-from dsvideo.system.text import decode
 
 UNREADABLE = "unreadable.txt"
 
@@ -71,7 +70,7 @@ class Lists:
 def _rows(content: bytes) -> list[dict[str, str | None]]:
     """The rows that name a video. A label goes by its name, since a new class changes the numbers."""
     try:
-        rows = list(csv.DictReader(io.StringIO(decode(content, "surrogateescape"), newline="")))
+        rows = list(csv.DictReader(io.StringIO(content.decode("utf-8-sig", "surrogateescape"), newline="")))
     except csv.Error:
         return []
     return [{**row, "label": row.get("class") or row.get("label"), "class": None} for row in rows if row.get("path")]

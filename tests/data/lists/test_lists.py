@@ -46,7 +46,7 @@ def spellings(draw):
     title = one_of("", "Training list 2024\n# by Ana\n\n", "My videos,,\n\nsep=;\n" if header else "")
     content = title + header + lines(name + mark + one_of("{}", "{}.0")) + one_of("", f"Total{mark}3\n")
     content = content.replace("\n", one_of("\n", "\r\n", "\r")).replace("/", one_of("/", "\\"))
-    encoding = one_of("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+    encoding = one_of("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
     return unicodedata.normalize("NFC" if encoding == "cp1252" else one_of("NFC", "NFD"), content).encode(encoding)
 
 
