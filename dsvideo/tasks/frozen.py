@@ -107,7 +107,7 @@ class FrozenEncoder:
             theirs, ours = self._cut_for.patch_size, self.architecture.encoder.patch_size
             if theirs != ours:
                 size = [side // theirs * ours for side in clip.shape[2:]]
-                pixels = F.interpolate(pixels.float(), size, mode="bilinear", antialias=True).round().byte()
+                pixels = F.interpolate(pixels.float(), size, mode="bilinear", antialias=True).round_().byte()
             tokens = self._model(pixels[None])[0].half().cpu().numpy()
         if not np.isfinite(tokens).all():
             raise UserError("The frozen encoder's tokens overflow fp16. Try --precision fp32, or other weights.")

@@ -97,8 +97,11 @@ def estimate(
 def _outside_bytes(load: Workload, element: int) -> float:
     """A frozen encoder's weights, and the one clip that it may be working on at any moment of an update."""
     stages = load.outside_stages
-    working = max(stage.forward_only(Pass(1, element)) for stage in stages)
-    return element * sum(stage.parameters + stage.table for stage in stages) + load.clip_bytes + working
+    assert load.outside
+    given, taken = load.clip_bytes, load.tokens * load.outside.encoder.token_values
+    working = taken + max(stage.forward_only(Pass(1, element)) for stage in stages)
+    resizing = 0 if given == taken else max(given, taken) + _FP32 * (given + taken)  # for another patch size
+    return element * sum(stage.parameters + stage.table for stage in stages) + max(working, resizing)
 
 
 def _states(load: Workload, layout: Layout, ranks: int) -> tuple[_Terms, _Terms]:
