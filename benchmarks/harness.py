@@ -4,6 +4,7 @@ import math
 from contextlib import contextmanager
 from functools import partial
 
+import numpy as np
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
@@ -63,7 +64,7 @@ def noise_batch(plan, clips, device=CPU, shape=None):
 def start_encoder(plan, device):
     """Loads the plan's frozen encoder with small random weights. Gives a function that puts one clip through it."""
     encoder, clip = task_of(plan).encoder, plan.architecture.clip
-    pixels = torch.randint(256, (3, clip.num_frames, *clip.input_size), dtype=torch.uint8).numpy()
+    pixels = np.random.default_rng(0).integers(256, size=(3, clip.num_frames, *clip.input_size), dtype=np.uint8)
     encoder.load(lambda _, shape: 0.02 * torch.randn(shape), DTYPES[plan.layout.precision], device, DiskCache("", 0))
     return partial(encoder._encode, pixels)
 

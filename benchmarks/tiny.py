@@ -1,9 +1,13 @@
 """Tiny models, and the real engine driven on given clips, to be compared with other implementations."""
 
+from pathlib import Path
+
 import torch
 
 from benchmarks.harness import plan_for, start_engine, task_of
+from dsvideo.parts import Architecture
 from dsvideo.runs.checkpoints import PARAMETERS
+from dsvideo.weights.files.native import describe, write_tensors
 
 # The models and settings of the reference values.
 COMMON = {
@@ -90,3 +94,14 @@ def whole(engine, kind=PARAMETERS):
 
 def flat(tensors):
     return torch.cat([tensors[name].flatten().double() for name in sorted(tensors)])
+
+
+def write_teacher(folder):
+    """A tiny V-JEPA 2 with random weights, whose patches are larger than the demonstration's."""
+    shape = {"encoder_kind": "vjepa2", "encoder_embed_dim": 48, "encoder_depth": 4, "encoder_num_heads": 2}
+    architecture, path = Architecture.of(shape), Path(folder, "teacher.safetensors")
+    model = architecture.build()
+    shapes = {name: value.shape for name, value in model.named_parameters()}
+    values = (model.initial_value(name, shape, seed=0) for name, shape in shapes.items())
+    write_tensors(path, shapes, values, describe(architecture))
+    return path

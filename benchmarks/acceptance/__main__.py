@@ -41,7 +41,7 @@ STEPS = [
     (0.10, updates.CHECKS),
     (0.28, memory.CHECKS),
     (0.32, speed.CHECKS),
-    (0.06, [Check("a stop, and a resume at another stage", runs.stop_and_resume)]),
+    (0.10, runs.RESUMES),
 ]
 
 

@@ -12,9 +12,11 @@ from benchmarks.harness import (
     plan_here,
     repeating_weights,
     run_update,
+    start_encoder,
     start_engine,
     task_of,
 )
+from benchmarks.tiny import write_teacher
 from dsvideo.distributed.world import join
 from dsvideo.engine.trial import confirm
 from dsvideo.plan.cost.memory import CUDA_CONTEXT
@@ -24,6 +26,7 @@ UPDATES = 3  # ZeRO-3 prefetches from the second on, and fragmentation has shown
 # The allocator also counts cuBLAS's workspaces, which the plan books under the CUDA context.
 WORKSPACES = CUDA_CONTEXT // 4
 TINY = {"encoder_embed_dim": 128, "encoder_depth": 12, "num_frames": 4, "input_size": 48}
+VJEPA2 = "facebook/vjepa2-vitl-fpc64-256"  # The plan knows its shape, and it gets random weights.
 TINY_ROOM = 1 / 300  # of a card's memory beyond the context, which makes the tiny model offload as ViT-Huge does
 
 
@@ -32,6 +35,8 @@ def within_the_plan(task, recipe, card, bench, **flags):
     if bench.tiny:
         size = CUDA_CONTEXT + int(TINY_ROOM * (size - CUDA_CONTEXT))
         recipe, flags = "demo", TINY | flags
+        if "teacher" in flags:
+            flags |= {"teacher": write_teacher(bench.scratch), "encoder_depth": 4}
     with join() as world:
         on_card = world.device.type == "cuda"
         if on_card and torch.cuda.mem_get_info()[0] < size - CUDA_CONTEXT:
@@ -72,13 +77,17 @@ def _peak_on_card(plan, world, cap):
     """The plan as the trial leaves it, and the peak of the updates that follow."""
     torch.cuda.set_per_process_memory_fraction(cap / torch.cuda.mem_get_info()[1])
     plan = confirm(task_of(plan), plan, world)
+    encode = start_encoder(plan, world.device) if plan.workload.outside else int
     torch.cuda.reset_peak_memory_stats()
+    encode()
+    # The loader's thread may be at this peak at any moment of an update.
+    encoding = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
     engine = start_engine(plan, world, repeating_weights(plan))
     # The loader holds the next micro-batch beside the current one.
     batches = [noise_batch(plan, plan.split().batch_size, world.device) for _ in range(2)]
     for _ in range(UPDATES):
         print(run_update(engine, plan, batches[0]))
-    return plan, torch.cuda.max_memory_allocated()
+    return plan, torch.cuda.max_memory_allocated() + encoding
 
 
 CHECKS = [
@@ -93,5 +102,9 @@ CHECKS = [
     Check(
         "ViT-Base fine-tuning in 6 GB, on the tokens that move most",
         partial(within_the_plan, "finetune", "k400_base", "6GB", keep_tokens=0.6),
+    ),
+    Check(
+        "ViT-Base learning from V-JEPA 2 L in 12 GB, with no offloading",
+        partial(within_the_plan, "pretrain", "distil", "12GB", teacher=VJEPA2, deepspeed_config="zero2"),
     ),
 ]

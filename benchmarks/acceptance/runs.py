@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -12,8 +13,9 @@ import yaml
 from safetensors.torch import load_file
 
 import dsvideo
-from benchmarks.acceptance.check import judged
+from benchmarks.acceptance.check import Check, judged
 from benchmarks.acceptance.updates import TOLERANCES, largest_relative_error
+from benchmarks.tiny import write_teacher
 from dsvideo.data.tools.synthetic import write_motion_videos
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -41,11 +43,13 @@ def readme_command(bench):
     return judged(figures, conditions)
 
 
-def stop_and_resume(bench):
+def stop_and_resume(bench, taught=False):
     videos, unbroken, resumed = (bench.scratch / name for name in ("videos", "unbroken", "resumed"))
     write_motion_videos(videos, 16)
     settings = {"data_path": videos, "global_batch": 8, "epochs": 3, "warmup_epochs": 1, "precision": "fp32"}
     settings["num_workers"] = 0
+    if taught:
+        settings["teacher"] = write_teacher(bench.scratch)
     dsvideo.pretrain("demo", output_dir=unbroken, deepspeed_config="zero1", **settings)
     dsvideo.pretrain("demo", output_dir=resumed, deepspeed_config="zero2", max_steps=3, **settings)
     stopped_after = len(_column(resumed, "loss"))
@@ -71,3 +75,9 @@ def _free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+RESUMES = [
+    Check("a stop, and a resume at another stage", stop_and_resume),
+    Check("the same for a student, with its teacher", partial(stop_and_resume, taught=True)),
+]

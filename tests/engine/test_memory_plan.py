@@ -21,6 +21,7 @@ MODEL = {
     "batch_size": 2,
     "recompute": "none",
 }
+TAUGHT = {"teacher": "facebook/vjepa2-vitl-fpc64-256", "teacher_depth": 1}  # Only its shape is used.
 FILES = ["zero1", "zero2", "zero3", "zero2_offload", "zero3_offload", "zero3_offload_params"]
 CASES = [("pretrain", file, precision, {}) for file in FILES for precision in ("bf16", "fp16", "fp32")] + [
     ("pretrain", "zero3_offload", "bf16", {"recompute": "all", "batch_size": 16, "input_size": 64}),
@@ -37,6 +38,8 @@ CASES = [("pretrain", file, precision, {}) for file in FILES for precision in ("
     ("finetune", "zero2", "fp32", {"train_blocks": 2}),
     ("finetune", "zero3_offload_params", "bf16", {"train_blocks": 4}),
     ("pretrain", "zero2", "bf16", {"mask_type": "motion", "batch_size": 8}),
+    ("pretrain", "zero3", "bf16", TAUGHT),
+    ("pretrain", "zero2_offload", "fp16", TAUGHT | {"mask_type": "motion", "recompute": "all", "batch_size": 16}),
     *[("pretrain", file, "bf16", {"opt": "adamw8bit"}) for file in ("zero1", "zero2", "zero3", "zero3_offload")],
     ("pretrain", "zero2_offload", "fp16", {"opt": "adamw8bit"}),
     ("finetune", "zero2", "fp16", {"opt": "adamw8bit", "recompute": "all"}),

@@ -13,6 +13,7 @@ MIB = 2**20
 BUDGETS = {
     ("pretrain", "k400_base"): {"none": 130, "light": 92, "all": 25},
     ("pretrain", "k400_huge"): {"none": 590, "light": 390, "all": 55},
+    ("pretrain", "distil"): {"none": 102, "light": 68, "all": 20},
     ("finetune", "k400_base"): {"none": 475, "light": 315, "all": 55},
     ("finetune", "k400_huge"): {"none": 2020, "light": 1290, "all": 145},
 }
@@ -84,6 +85,7 @@ def test_fake_tensors_count_as_real_ones_do():
         ("pretrain", "v2_base", "all", 20, {"input_size": 112, "num_frames": 8}),
         ("pretrain", "k400_base", "none", 8, {"mask_type": "motion"}),
         ("pretrain", "k400_base", "all", 32, {"mask_type": "motion"}),
+        ("pretrain", "distil", "all", 8, {"model": "small", "mask_type": "motion"}),
         ("finetune", "k400_base", "light", 4, {"keep_tokens": 0.6}),
         ("finetune", "k400_base", "all", 4, {"keep_tokens": 0.3, "linear_probe": True}),
         ("finetune", "k400_base", 6, 3, {"mixup": 0, "cutmix": 0}),

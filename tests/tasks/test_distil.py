@@ -10,7 +10,8 @@ from safetensors.torch import load_file, save_file
 from timm.models import VisionTransformer
 
 from benchmarks.acceptance.updates import TOLERANCES
-from benchmarks.harness import noise_batch, plan_for, task_of
+from benchmarks.counting import Counter
+from benchmarks.harness import CPU, noise_batch, plan_for, start_encoder, task_of
 from benchmarks.tiny import random_weights
 from dsvideo import UserError, finetune, load_model, pretrain, read_clip
 from dsvideo.data.tools.synthetic import write_recordings
@@ -241,6 +242,16 @@ def test_any_student_of_vjepa2_is_planned_for_12_gb_and_up_to_large_without_offl
     assert plan.workload.trained_parameters == plan.architecture.parameters + 1024 * (
         plan.architecture.encoder.width + 1
     )
+
+
+@pytest.mark.parametrize(("teacher", "patch"), [("vjepa2", 16), ("vjepa2", 8), ("autoencoder", 8), ("autoencoder", 16)])
+def test_the_plan_has_room_for_the_teacher_and_for_resizing_its_clip(teachers, teacher, patch):
+    plan = plan_for("demo", teacher=teachers[teacher], num_frames=4, patch_size=patch, input_size=4 * patch)
+    with Counter() as counter:
+        encode = start_encoder(plan, CPU)
+        counter.peak = 0  # It is loaded before the engine starts.
+        encode()
+    assert counter.peak <= plan.memory.gpu["encoder"] <= 1.1 * counter.peak
 
 
 def test_the_whole_command_learns_while_the_probe_watches(teachers, videos, tmp_path):
