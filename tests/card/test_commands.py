@@ -18,7 +18,7 @@ import yaml
 from safetensors.torch import load_file
 
 from benchmarks.acceptance.updates import TOLERANCES
-from benchmarks.tiny import flat
+from benchmarks.tiny import flat, write_teacher
 from dsvideo.cli import main
 from dsvideo.engine.engine import Engine
 from tests.card import RTX_3090, V100, on_card
@@ -43,6 +43,7 @@ RECIPES = {
 VARIANTS = {
     "motion": ("pretrain", {"mask_type": "motion", "decoder_mask_ratio": 0, "deepspeed_config": "zero2"}),
     "keep_tokens": ("finetune", {"keep_tokens": 0.6, "deepspeed_config": "zero2"}),
+    "teacher": ("pretrain", {"mask_type": "motion", "decoder_mask_ratio": 0, "deepspeed_config": "zero2"}),
     "8 bits": ("pretrain", {"opt": "adamw8bit", "deepspeed_config": "zero2"}),
     "8 bits, offloaded": ("pretrain", {"opt": "adamw8bit", "deepspeed_config": "zero2_offload"}),
 }
@@ -89,6 +90,8 @@ def syncs_by_micro_batch():
 def run_variant(name, videos, folder, precision):
     """Three updates, with a resume after the first. Gives the syncs of all micro-batches of the last."""
     task, settings = VARIANTS[name]
+    if name == "teacher":
+        settings = settings | {"teacher": write_teacher(folder)}
     for last in (1, 3):
         options = settings | {"precision": precision, "batch_size": 2, "host_memory": "64GB", "max_steps": last}
         with syncs_by_micro_batch() as syncs:

@@ -10,11 +10,12 @@ from safetensors.torch import load_file, save_file
 from timm.models import VisionTransformer
 
 from benchmarks.acceptance.updates import TOLERANCES
-from benchmarks.counting import Counter
+from benchmarks.counting import Counter, flop_counter
 from benchmarks.harness import CPU, noise_batch, plan_for, start_encoder, task_of
 from benchmarks.tiny import random_weights
 from dsvideo import UserError, finetune, load_model, pretrain, read_clip
 from dsvideo.data.tools.synthetic import write_recordings
+from dsvideo.engine.trial import _timed_step
 from dsvideo.models.encoder import TokenEncoder
 from dsvideo.parts import Head
 from dsvideo.tasks.distil.task import DistillingTask
@@ -252,6 +253,17 @@ def test_the_plan_has_room_for_the_teacher_and_for_resizing_its_clip(teachers, t
         counter.peak = 0  # It is loaded before the engine starts.
         encode()
     assert counter.peak <= plan.memory.gpu["encoder"] <= 1.1 * counter.peak
+
+
+@pytest.mark.parametrize(("views", "epochs", "timed"), [(None, 4, "both"), (1, 100, "student"), (8, 1, "teacher")])
+def test_a_trial_times_what_the_run_spends_its_time_on(teachers, views, epochs, timed):
+    plan = plan_for(**TINY | {"teacher": teachers["vjepa2"], "fixed_views": views, "epochs": epochs})
+    step, flops = _timed_step(task_of(plan), plan, CPU)
+    with flop_counter() as counter:
+        step()
+    assert counter.get_total_flops() == flops
+    assert flops == (plan.workload.outside_flops if timed == "teacher" else 5 * plan.workload.flops())
+    assert (flops > 5 * plan.workload.outside_flops) == (timed == "both")
 
 
 def test_the_whole_command_learns_while_the_probe_watches(teachers, videos, tmp_path):

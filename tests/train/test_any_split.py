@@ -9,6 +9,7 @@ from timm.models import VisionTransformer
 
 import dsvideo
 from benchmarks.harness import plan_for
+from benchmarks.tiny import write_teacher
 from examples.own_task import FocalTask
 from tests.ranks import on_ranks
 from tests.train.runs import TINY, assert_same_run, column
@@ -20,6 +21,7 @@ WIDE = {"input_size": "32x48"}
 CENTRE = {"centre_validation": True}  # Validating on every view takes longer than the updates do.
 LISTED = {"data_path": "train.tsv", "val_path": "val.tsv"}
 FROM_IMAGES = {"finetune": "image_model"}
+TAUGHT = {"teacher": "teacher.safetensors"}
 RUNS = {
     "repeats and dual masking": ("pretrain", {"num_sample": 4, "decoder_mask_ratio": 0.5, "num_frames": 8}),
     "multigrid": (
@@ -31,6 +33,8 @@ RUNS = {
         {"mask_type": "random", "drop_path": 0.3, "probe_path": "probe.csv"},
     ),
     "motion mask": ("pretrain", {"mask_type": "motion", "mask_ratio": 0.8} | FROM_IMAGES),
+    "a teacher": ("pretrain", {"mask_type": "random", "drop_path": 0.3, "num_sample": 2} | TAUGHT),
+    "a teacher's kept tokens": ("pretrain", {"mask_type": "motion", "fixed_views": 2} | TAUGHT | FROM_IMAGES),
     "augmented": ("finetune", AUGMENTED | {"num_sample": 2, "reprob": 0.5, "hflip": True} | WIDE | CENTRE),
     "linear probe": ("finetune", {"linear_probe": True, "sampling": "segments"}),
     "numbers from the last block": (
@@ -48,7 +52,7 @@ RUNS = {
         {"task": FocalTask, "mixup": 0.8, "pooling": "attentive", "balance": True} | CENTRE,
     ),
 }
-PATHS = ("data_path", "val_path", "probe_path", "finetune")
+PATHS = ("data_path", "val_path", "probe_path", "finetune", "teacher")
 HARDWARE = {
     2: {"deepspeed_config": "zero3", "batch_size": 2},
     1: {"deepspeed_config": "zero2", "batch_size": 1, "num_workers": 2, "use_checkpoint": True},
@@ -104,6 +108,7 @@ def folders(videos, tmp_path_factory):
     for split in ("train", "val"):
         write_labels(data, split)
     write_image_model(data / "image_model")
+    write_teacher(data)
     every_video = sorted(data.rglob("*.mp4"))  # The probe's five folds need five videos of some class.
     (data / "probe.csv").write_text("".join(f"{path},{path.parent.name}\n" for path in every_video))
     for name in RUNS:
