@@ -17,7 +17,7 @@ pytest.importorskip("transformers")
 # With --tiny, each of these runs the code of another check on other sizes.
 REPEATS = (
     *("ViT-Huge pretraining in 12 GB", "ViT-Huge fine-tuning in 12 GB", "ViT-Base pretraining in 6 GB"),
-    *("ViT-Huge, transformers", "ViT-Huge, dsvideo", "ViT-Huge, dsvideo --compile"),
+    *("ViT-Huge, transformers", "ViT-Huge, dsvideo", "ViT-Huge, dsvideo --compile", "ViT-Base, dsvideo"),
 )
 
 

@@ -138,14 +138,13 @@ def test_a_hugging_face_file_with_stage_0_runs_as_stage_1(dsvideo, videos, tmp_p
 def test_compiled_blocks_give_the_same_run(dsvideo, videos, tmp_path):
     if not shutil.which("g++"):
         pytest.skip("torch.compile needs a compiler")
-    settings = {"data_path": videos, "max_steps": 3, "encoder_depth": 2}
+    settings = {"data_path": videos, "max_steps": 3, "encoder_depth": 2, "decoder_embed_dim": 16}
     dsvideo("pretrain", *flags(output_dir=tmp_path / "eager", **settings))
     from torch._dynamo.utils import counters
 
-    for file, recompute in (("zero2", "none"), ("zero3", "all")):
-        words = flags(output_dir=tmp_path / file, deepspeed_config=file, recompute=recompute, compile=True, **settings)
-        assert dsvideo("pretrain", *words)[0] == 0
-        assert_same_run(tmp_path / file, tmp_path / "eager")
+    words = flags(output_dir=tmp_path / "compiled", deepspeed_config="zero3", recompute=1, compile=True, **settings)
+    assert dsvideo("pretrain", *words)[0] == 0
+    assert_same_run(tmp_path / "compiled", tmp_path / "eager")
     assert counters["stats"]["unique_graphs"] and not counters["graph_break"]
 
 

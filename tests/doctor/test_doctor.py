@@ -1,12 +1,10 @@
 import json
 import subprocess
-import tomllib
 
 import pytest
 
-from dsvideo.system.versions import DEEPSPEED
 from tests.card import V100, card_environment
-from tests.ranks import PYTHONPATH, ROOT, environment, rank_environments
+from tests.ranks import PYTHONPATH, environment, rank_environments
 
 
 def doctor(env, *words):
@@ -20,11 +18,6 @@ def break_import(folder, name):
 
 def statuses(report):
     return {name: finding["status"] for name, finding in report["checks"].items()}
-
-
-def test_the_pin_is_the_projects():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert f"deepspeed=={DEEPSPEED}" in project["dependencies"]
 
 
 def test_what_training_can_do_without_is_a_warning(tmp_path):

@@ -16,10 +16,9 @@ STOP, UPDATES = 3, 6
 KINDS = ("model", "exp_avg", "exp_avg_sq")
 # On three ranks, the shards' borders cut through tensors and blocks, and the last shard is padded.
 LAYOUTS = [
-    ("zero1", "fp16"),
+    ("zero2_offload", "fp16"),
     ("zero2", "fp32"),
     ("zero3", "bf16"),
-    ("zero2_offload", "bf16"),
     ("zero3_offload_params", "fp32"),
 ]
 

@@ -1,7 +1,11 @@
 """Floats in one byte each."""
 
+from itertools import pairwise
+
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dsvideo.engine.packed import BLOCK, LEVEL, Packed
 
@@ -41,12 +45,13 @@ def test_the_whole_range_of_fp32_is_kept(signed, size):
     assert packed(torch.tensor([size]), signed).float().item() == size
 
 
-@both_kinds
-def test_unpacked_values_are_packed_to_the_same_bytes_in_parts_of_any_length(signed):
+@given(signed=st.booleans(), cuts=st.lists(st.integers(0, 3 * BLOCK), max_size=6), order=st.randoms())
+def test_unpacked_values_are_packed_to_the_same_bytes_in_parts_of_any_length(signed, cuts, order):
     original = packed(random_values(signed, doublings=60), signed)
-    values = original.float()
-    copy = Packed.zeros(LENGTH, signed, CPU)
-    for start, stop in [(700, LENGTH), (5, 6), (0, 5), (6, 6), (BLOCK, 700), (6, BLOCK)]:
+    values, copy = original.float(), Packed.zeros(LENGTH, signed, CPU)
+    parts = list(pairwise([0, *sorted(cuts), LENGTH]))
+    order.shuffle(parts)
+    for start, stop in parts:
         copy[start:stop].copy_(values[start:stop])
         assert torch.equal(copy[start:stop].float(), values[start:stop])
     assert torch.equal(copy.codes, original.codes)

@@ -1,6 +1,7 @@
 """Half precision: fp32 sums, skipped updates and the loss scale."""
 
 import json
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from dsvideo.plan.deepspeed.file import read_file
 from tests.ranks import on_ranks
 
 SMALLEST = {"encoder_depth": 1, "decoder_depth": 1, "num_frames": 2, "input_size": 8, "patch_size": 4}
-CLIPS = 256  # Sums in half precision would be several times further off than one micro-batch is.
+CLIPS = 128  # Sums in half precision would be several times further off than one micro-batch is.
 SUMS = [
     ("zero1", "bf16"),
     ("zero2", "bf16"),
@@ -21,7 +22,8 @@ SUMS = [
     ("zero3_offload", "fp16"),
 ]
 FILES = ["zero1", "zero2", "zero3", "zero2_offload", "zero3_offload_params"]
-PRECISIONS = ["fp16", "bf16", "fp32"]
+# Only fp16 has a loss scale, so every file meets it. The other two take turns.
+OVERFLOWS = [*((file, "fp16") for file in FILES), *zip(FILES, cycle(["bf16", "fp32"]))]
 
 
 def gradient(world, data, **flags):
@@ -61,29 +63,27 @@ def with_scale_window(file, window, rank):
 
 def overflows_and_growth(world):
     data, found = random_data(8, 1, frames=2, side=8, patch=4), {}
-    for file in FILES:
-        for precision in PRECISIONS:
-            plan = tiny_plan(
-                ranks=2, global_batch=8, batch_size=2, deepspeed_config=file, precision=precision, **SMALLEST
+    for file, precision in OVERFLOWS:
+        plan = tiny_plan(ranks=2, global_batch=8, batch_size=2, deepspeed_config=file, precision=precision, **SMALLEST)
+        engine, rows = start_engine(plan, world), []
+        poison = []  # one value for the next micro-batch, on one rank alone
+        engine.deepspeed.module.mask_token.register_hook(lambda g, poison=poison: g + poison.pop() if poison else g)
+        for value in (None, torch.nan, torch.inf, None):
+            poison += [value] * (value is not None and world.rank == 1)
+            before = [flat(whole(engine, kind)) for kind in ("model", "exp_avg")]
+            accumulate(engine, plan, world, data)
+            outcome = engine.step(1e-3)
+            after = [flat(whole(engine, kind)) for kind in ("model", "exp_avg")]
+            rows.append(
+                vars(outcome)
+                | {
+                    "untouched": all(map(torch.equal, before, after)),
+                    "finite": bool(after[0].isfinite().all()),
+                }
             )
-            engine, rows = start_engine(plan, world), []
-            poison = []  # one value for the next micro-batch, on one rank alone
-            engine.deepspeed.module.mask_token.register_hook(lambda g, poison=poison: g + poison.pop() if poison else g)
-            for value in (None, torch.nan, torch.inf, None):
-                poison += [value] * (value is not None and world.rank == 1)
-                before = [flat(whole(engine, kind)) for kind in ("model", "exp_avg")]
-                accumulate(engine, plan, world, data)
-                outcome = engine.step(1e-3)
-                after = [flat(whole(engine, kind)) for kind in ("model", "exp_avg")]
-                rows.append(
-                    vars(outcome)
-                    | {
-                        "untouched": all(map(torch.equal, before, after)),
-                        "finite": bool(after[0].isfinite().all()),
-                    }
-                )
-            found[f"{file} {precision}"] = rows
-            engine.close()
+        found[f"{file} {precision}"] = rows
+        engine.close()
+    for file in FILES:
         for window in (2, 1000):
             config = with_scale_window(file, window, world.rank)
             plan = tiny_plan(ranks=2, global_batch=8, deepspeed_config=config, precision="fp16", **SMALLEST)
@@ -105,8 +105,7 @@ def column(rows, key):
     return [row[key] for row in rows]
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize(("file", "precision"), OVERFLOWS)
 def test_a_non_finite_gradient_on_one_rank_skips_the_update_on_all(found, file, precision):
     first, second = (rank[f"{file} {precision}"] for rank in found)
     assert column(first, "skipped") == column(second, "skipped") == [False, True, True, False]

@@ -1,6 +1,6 @@
 import csv
 import json
-import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -20,6 +20,7 @@ from dsvideo.errors import UserError
 from dsvideo.infer.evaluate import evaluate as evaluate_function
 from dsvideo.infer.output.confusion import draw_confusion
 from dsvideo.infer.output.pictures import save_figure
+from tests.ranks import rank_environments, start, status_of
 from tests.weights.tiny import CLASSIFIER, SPEC, make, save
 
 LAUNCH = Path(__file__).resolve().parents[2] / "launch/evaluate.py"
@@ -67,6 +68,11 @@ def test_accuracy_is_that_of_the_mean_softmax_over_views(tmp_path, evaluate, mot
     assert Path("evaluation/confusion.png").exists()
 
 
+def as_a_script(flags):
+    sys.argv[1:] = flags
+    runpy.run_path(LAUNCH, run_name="__main__")
+
+
 def test_ranks_count_each_video_once_and_report_the_unreadable(tmp_path, evaluate, classifier, motion):
     data = tmp_path / "data"
     for name in CLASSIFIER.classes:
@@ -78,13 +84,13 @@ def test_ranks_count_each_video_once_and_report_the_unreadable(tmp_path, evaluat
     assert alone["problems"][0]["path"] == str(data / "down/torn.mp4")
     assert [bool(row["error"]) for row in rows()] == [not row["prediction"] for row in rows()]
 
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc_per_node", "2"]
     flags = words(classifier, data, "--json", "--output_dir", "two", "--num_workers", 1)
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run([*launcher, LAUNCH, *flags], capture_output=True, text=True, env=env, timeout=300)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == alone | {"output_dir": "two"}
-    assert done.stderr.count("torn.mp4") == 1
+    ranks = [start(as_a_script, flags, env=env, log=tmp_path / "log") for env in rank_environments(2)]
+    statuses, said = list(map(status_of, ranks)), (tmp_path / "log").read_text()
+    assert statuses == [0, 0], said
+    notes, brace, report = said.partition("{")
+    assert json.loads(brace + report) == alone | {"output_dir": "two"}
+    assert notes.count("torn.mp4") == 1
     for one, two in zip(rows(), rows("two"), strict=True):
         assert (one["path"], one["prediction"]) == (two["path"], two["prediction"])
         assert float(one["probability"] or 0) == pytest.approx(float(two["probability"] or 0), abs=1e-4)

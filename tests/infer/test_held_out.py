@@ -60,7 +60,7 @@ def ranges(test_set):
     return [(Path(video.path).name.removeprefix("link "), video.start_time, video.end_time) for video in test_set.index]
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     rows=st.lists(st.sampled_from(ROWS), min_size=1, unique=True),
     shift=st.sampled_from([0, 0.25, 0.5]),

@@ -10,6 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.ranks import environment
+from tests.train.runs import run_apart
+
 TUTORIAL = Path(__file__).resolve().parents[2] / "docs/tutorial.md"
 STEP_SECONDS = 0.334
 
@@ -26,7 +29,8 @@ def test_the_tutorial_finds_the_events_of_a_new_recording_to_within_a_step(dsvid
         if program == "python":
             subprocess.run([sys.executable, *words], check=True)
         elif words[0] == "finetune":  # Training changes the process that it runs in.
-            subprocess.run([sys.executable, "-m", "dsvideo", *words], check=True)
+            status, printed = run_apart(words, environment(), Path.cwd())
+            assert status == 0, printed
         else:
             status, printed = dsvideo(*words)
             assert status == 0 and "warning" not in printed, printed

@@ -1,4 +1,7 @@
-"""Budgets for the bytes that one more clip costs, counted at full size on fake tensors."""
+"""Budgets for the bytes that one more clip costs, counted at full size on fake tensors.
+
+Counting ViT-Huge takes a minute, so its budgets are held against the plan, and the plan against the count.
+"""
 
 from functools import cache
 
@@ -28,6 +31,17 @@ def peak(task, recipe, recompute, clips):
     return activation_peak(planned(task, recipe, recompute), clips)
 
 
+def planned_peak(task, recipe, recompute, clips, **flags):
+    plan = planned(task, recipe, recompute, **flags)
+    parts = activations(plan.load(), clips, recompute, plan.layout.element)
+    return max(part.during + plan.layout.element * part.parameters for part in parts)
+
+
+def planned_peak_of_one_micro_batch(task, recipe, recompute, clips):
+    """The plan also holds the next one's input, which `peak` leaves out."""
+    return planned_peak(task, recipe, recompute, clips) - clips * planned(task, recipe, recompute).load().sample_bytes
+
+
 def slope(task, recipe, recompute, measure=peak):
     return (measure(task, recipe, recompute, 32) - measure(task, recipe, recompute, 16)) / 16 / MIB
 
@@ -35,7 +49,8 @@ def slope(task, recipe, recompute, measure=peak):
 @pytest.mark.parametrize("recompute", ["none", "light", "all"])
 @pytest.mark.parametrize(("task", "recipe"), BUDGETS)
 def test_a_clip_stays_within_its_budget(task, recipe, recompute):
-    assert slope(task, recipe, recompute) <= BUDGETS[task, recipe][recompute]
+    measure = peak if recipe == "k400_base" else planned_peak_of_one_micro_batch
+    assert slope(task, recipe, recompute, measure) <= BUDGETS[task, recipe][recompute]
 
 
 def test_a_clip_of_the_tokens_that_move_stays_within_75_mib():
@@ -77,7 +92,8 @@ def test_fake_tensors_count_as_real_ones_do():
 @pytest.mark.parametrize(
     ("task", "recipe", "recompute", "clips", "flags"),
     [
-        *((*key, recompute, 32, {}) for key in BUDGETS for recompute in ("none", "light", "all")),
+        *((task, "k400_base", kind, 32, {}) for task in ("pretrain", "finetune") for kind in ("none", "light", "all")),
+        ("finetune", "k400_huge", "none", 32, {}),
         ("pretrain", "k400_base", 14, 4, {}),
         ("pretrain", "k400_base", "all", 1, {}),
         ("pretrain", "k400_small", "none", 4, {"precision": "fp32"}),
@@ -90,12 +106,14 @@ def test_fake_tensors_count_as_real_ones_do():
         ("finetune", "k400_base", "all", 4, {"keep_tokens": 0.3, "linear_probe": True}),
         ("finetune", "k400_base", 6, 3, {"mixup": 0, "cutmix": 0}),
         ("finetune", "k400_base", "none", 4, {"linear_probe": True}),
+        ("finetune", "k400_small", "none", 4, {"train_blocks": 2, "input_size": "160x208"}),
+        ("finetune", "k400_small", "all", 4, {"train_blocks": 4, "pooling": "attentive"}),
+        ("finetune", "k400_small", "light", 4, {"train_blocks": 1, "pooling": "attentive", "mixup": 0, "cutmix": 0}),
+        ("finetune", "k400_small", "none", 4, {"train_blocks": 0, "pooling": "attentive"}),
     ],
 )
 def test_the_planner_predicts_the_peak_at_full_size(task, recipe, recompute, clips, flags):
     plan = planned(task, recipe, recompute, **flags)
     counted = activation_peak(plan, clips) if flags else peak(task, recipe, recompute, clips)
     counted += clips * sum(value.nbytes for value in noise_batch(plan, 1).values())  # the next micro-batch
-    parts = activations(plan.load(), clips, recompute, plan.layout.element)
-    predicted = max(part.during + plan.layout.element * part.parameters for part in parts)
-    assert counted <= predicted <= 1.1 * counted
+    assert counted <= planned_peak(task, recipe, recompute, clips, **flags) <= 1.1 * counted

@@ -5,59 +5,16 @@ import math
 
 import pytest
 from hypothesis import assume, given, settings
-from hypothesis import strategies as st
 
 from benchmarks.counting import flop_counter
-from benchmarks.harness import CPU, plan_for, task_of
+from benchmarks.harness import CPU, task_of
 from dsvideo.engine.trial import black_batch, micro_step, stand_in
 from dsvideo.errors import UserError
-from dsvideo.parts import HEADS, Architecture, Feed, PixelDecoder
+from dsvideo.parts import Architecture, Feed, PixelDecoder
 from dsvideo.settings.models import SIZES
 from dsvideo.weights.files.stored import bare
+from tests.parts.models import architectures, plans
 from tests.weights.tiny import CLASSIFIER, shapes_of
-
-
-def choices(**options):
-    return st.fixed_dictionaries({name: st.sampled_from(values) for name, values in options.items()})
-
-
-def together(*strategies):
-    return st.tuples(*strategies).map(lambda parts: {name: value for part in parts for name, value in part.items()})
-
-
-SHAPES = choices(
-    encoder_embed_dim=[12, 24],
-    encoder_depth=[2, 3],
-    encoder_num_heads=[1, 2],
-    mlp_ratio=[4, 48 / 11],
-    patch_size=[4, 8],
-    tubelet_size=[2, 1],
-    num_frames=[8, 16],
-    input_size=[16, "16x24", "32x16"],
-)
-ENCODERS = choices(encoder_kind=["vjepa2"]) | choices(
-    positions=["fixed", "learnt", "separable"], norm_before_pooling=[False, True], encoder_norm=[True, False]
-)
-DECODERS = choices(decoder_embed_dim=[8, 12], decoder_depth=[1, 3], decoder_num_heads=[2])
-LABELS = choices(pooling=["mean", "attentive", "first"], standardise=[False, True])
-MASKS = choices(mask_type=["tube", "random", "motion"]) | choices(decoder_mask_ratio=[0.25, 0.5])
-FREEZING = choices(train_blocks=[None, 0, 1, 2]) | choices(linear_probe=[True])
-
-
-@st.composite
-def architectures(draw):
-    values = draw(together(SHAPES, ENCODERS, DECODERS, LABELS, choices(classes=[(), ("a", "b", "c")])))
-    heads = [head for head in HEADS.values() if head is not PixelDecoder or "encoder_kind" not in values]
-    return Architecture.of(values, draw(st.sampled_from(heads)))
-
-
-@st.composite
-def plans(draw):
-    task, flags = draw(
-        st.tuples(st.just("pretrain"), together(SHAPES, DECODERS, MASKS))
-        | st.tuples(st.just("finetune"), together(SHAPES, LABELS, FREEZING))
-    )
-    return plan_for("demo", task, precision="fp32", recompute="light", **flags)
 
 
 def values_in(shapes):

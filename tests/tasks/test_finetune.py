@@ -7,10 +7,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from benchmarks.harness import activation_peak, noise_batch, plan_for, task_of
+from benchmarks.harness import plan_for, task_of
 from dsvideo import UserError, finetune, load_model, plan_run, read_clip
 from dsvideo.data.sampling.sampler import BalancedSampler
-from dsvideo.plan.cost.activations import activations
 from dsvideo.tasks import load_settings
 from dsvideo.weights.files.native import read_metadata
 from tests.train.runs import TINY, column, flags, metrics
@@ -143,23 +142,6 @@ def test_frozen_blocks_stay_as_they_were_and_have_no_moments(videos, tmp_path):
     assert changed == {name for name in weights if not name.startswith(("patch_embed.", "blocks.0."))}
     (moments,) = run.glob("checkpoints/*/exp_avg.safetensors")
     assert load_file(moments).keys() == changed
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"train_blocks": 2, "recompute": "none"},
-        {"train_blocks": 4, "recompute": "all", "pooling": "attentive"},
-        {"train_blocks": 1, "recompute": "light", "pooling": "attentive", "mixup": 0, "cutmix": 0},
-        {"train_blocks": 0, "recompute": "none", "pooling": "attentive"},
-    ],
-    ids=str,
-)
-def test_the_planner_knows_the_activations_of_frozen_blocks(settings):
-    plan = plan_for("k400_small", "finetune", deepspeed_config="zero2", **settings)
-    counted = activation_peak(plan, 4) + 4 * sum(value.nbytes for value in noise_batch(plan, 1).values())
-    parts = activations(plan.load(), 4, plan.recompute, plan.layout.element)
-    assert counted <= max(part.during + plan.layout.element * part.parameters for part in parts) <= 1.1 * counted
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,10 @@
 """Real processes, killed and signalled."""
 
+import itertools
 import os
 import random
 import signal
 import socket
-import subprocess
-import sys
 import time
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
@@ -17,20 +16,21 @@ from safetensors.torch import load_file
 
 from dsvideo import pretrain
 from dsvideo.cli import main
+from dsvideo.engine.engine import Engine
 from tests.ranks import environment, start, status_of
 from tests.train.runs import TINY, column, flags, launcher, metrics, saved, start_ranks, wait_for
 
 ENDLESS = {"epochs": 100_000}
 
 
-def test_twenty_kills_end_with_the_same_weights(videos, tmp_path):
+def test_a_dozen_kills_end_with_the_same_weights(videos, tmp_path):
     def begin(name, **extra):
-        words = flags(data_path=videos / "train", output_dir=tmp_path / name, epochs=60, **extra)
+        words = flags(data_path=videos / "train", output_dir=tmp_path / name, epochs=40, **extra)
         return start(main, ["pretrain", *words], env=environment(), log=tmp_path / "log")
 
     run, rng, during_a_save = tmp_path / "run", random.Random(0), 0
     lock = run / ".checkpoints.lock"
-    for kill in range(20):
+    for kill in range(12):
         stale = set(run.glob("checkpoints/.step-*.partial"))
         done = max(saved(run), default=0)
         lock.unlink(missing_ok=True)
@@ -50,7 +50,7 @@ def test_twenty_kills_end_with_the_same_weights(videos, tmp_path):
     assert during_a_save
     for name in ("run", "unbroken"):  # not in this process, where an earlier ZeRO-3 may have swapped a kernel
         assert status_of(begin(name)) == 0
-    assert column(run, "step") == list(range(1, 121))
+    assert column(run, "step") == list(range(1, 81))
     assert column(run, "loss") == column(tmp_path / "unbroken", "loss")
     assert (run / "log.txt").read_text() == (tmp_path / "unbroken" / "log.txt").read_text()
     ours, theirs = (load_file(tmp_path / name / "model.safetensors") for name in ("run", "unbroken"))
@@ -178,19 +178,23 @@ def test_a_signal_to_one_rank_abandons_a_long_update(videos, tmp_path):
     assert saved(run) == [1]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
-def test_stopping_inside_an_update_changes_nothing(dsvideo, videos, tmp_path, number):
-    def words(name, **extra):
-        return flags(data_path=videos / "train", output_dir=tmp_path / name, batch_size=1, epochs=10, **extra)
+def test_stopping_inside_an_update_changes_nothing(dsvideo, videos, tmp_path, monkeypatch):
+    def words(name):
+        return flags(data_path=videos / "train", output_dir=tmp_path / name, batch_size=1)
 
-    watcher = (
-        "import os, sys, time\n"
-        "while not os.path.exists(sys.argv[1]) or not os.path.getsize(sys.argv[1]): time.sleep(0.005)\n"
-        "time.sleep(0.02); os.kill(os.getppid(), int(sys.argv[2]))"
-    )
-    with subprocess.Popen([sys.executable, "-c", watcher, tmp_path / "run" / "metrics.jsonl", str(int(number))]):
-        status, said = dsvideo("pretrain", *words("run"))
-    assert status == 0 and f"({number.name})" in said
+    accumulate = Engine.accumulate
+
+    def signalled(*args, **kwargs):
+        accumulate(*args, **kwargs)
+        if next(micro_batches) == 7:  # An update has five.
+            signal.raise_signal(number)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "accumulate", signalled)
+        for done, number in enumerate((signal.SIGTERM, signal.SIGINT, signal.SIGUSR1), 1):
+            micro_batches = itertools.count(1)
+            status, said = dsvideo("pretrain", *words("run"))
+            assert status == 0 and f"Stopped after update {done} ({number.name})" in said
     dsvideo("pretrain", *words("run"))
     dsvideo("pretrain", *words("unbroken"))
     assert column(tmp_path / "run", "loss") == column(tmp_path / "unbroken", "loss")

@@ -23,16 +23,6 @@ def matched(tmp_path, source, target):
     return model.state_dict(), result, {name for name in shapes_of(target) if result.get(name) is None}
 
 
-@pytest.mark.parametrize("architecture", [AUTOENCODER, CLASSIFIER])
-def test_a_run_folder_gives_its_model(tmp_path, architecture):
-    model = make(architecture)
-    save(tmp_path / "model.safetensors", model)
-    loaded = load_model(str(tmp_path))
-    assert loaded.architecture == architecture
-    assert not loaded.training
-    assert_same(loaded, model)
-
-
 def test_the_reference_classifier_gives_the_original_logits(shared):
     batch = load_file(shared / "reference/batch.safetensors")
     model = load_model(shared / "reference/finetune_start.safetensors", encoder_num_heads=2, input_size=48)

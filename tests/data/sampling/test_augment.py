@@ -3,6 +3,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 from PIL import Image
 
 from dsvideo.data.sampling.augment import MEAN, STD, Box, Resize, erase, multiscale_box, rand_augment, resized_crop_box
@@ -23,11 +25,23 @@ def test_resize_gives_pillows_pixels(box):
     assert error.mean() < 0.3
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2, 3), (1, 300), (5, 4), (2160, 3840)])
-@pytest.mark.parametrize("size", [8, 224])
-def test_resize_takes_any_shape(shape, size):
-    resized = Resize(size, size)(np.full((*shape, 3), (10, 120, 250), np.uint8))
-    assert np.abs(np.dstack(resized).astype(int) - (10, 120, 250)).max() <= 1
+sizes = st.builds(Size, st.integers(1, 300), st.integers(1, 300))
+
+
+@given(source=sizes, size=sizes.filter(lambda size: min(size) >= 8))
+@example(source=Size(2160, 3840), size=Size(8, 8))
+def test_resize_takes_any_shape(source, size):
+    resized = np.dstack(Resize(size.width, size.height)(np.full((*source, 3), (10, 120, 250), np.uint8)))
+    assert resized.shape == (*size, 3)
+    assert np.abs(resized.astype(int) - (10, 120, 250)).max() <= 1
+
+
+@given(picture=sizes, size=sizes, seed=st.integers(0, 99))
+def test_a_crop_for_any_clip_lies_within_any_picture(picture, size, seed):
+    height, width = picture
+    for box in (multiscale_box(width, height, size, rng(seed)), resized_crop_box(width, height, 0.08, size, rng(seed))):
+        assert 0 <= box.left < box.left + box.width <= width
+        assert 0 <= box.top < box.top + box.height <= height
 
 
 def test_multiscale_boxes_are_the_published_ones_equally_often():

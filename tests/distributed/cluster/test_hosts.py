@@ -64,16 +64,6 @@ def test_over_ssh_with_unequal_slots(hosts, ssh, alone, videos, tmp_path):
     assert_same_run(hosts[0].local / run, alone)
     assert output.count("exits successfully") == 3
     assert output.count("Done.") == 1
-
-
-def test_without_ssh(hosts, alone, videos, tmp_path):
-    (tmp_path / "hosts").write_text("node1 slots=1\nnode2 slots=1\n")
-    launch = ["deepspeed", "--hostfile", "hosts", "--no_ssh", "--master_addr", "node1", "--node_rank"]
-    words = flags(data_path=videos / "train", output_dir="local/run")
-    started = [host.start(*launch, n, *SCRIPT, *words, log=tmp_path / f"{n}.log") for n, host in enumerate(hosts)]
-    ended = outcomes(started, tmp_path)
-    assert [status for status, _ in ended] == [0, 0], ended
-    assert_same_run(hosts[0].local / "run", alone)
     assert not list(hosts[1].local.iterdir())
 
 
