@@ -5,7 +5,7 @@ import yaml
 
 import dsvideo
 from dsvideo.tasks import load_settings
-from dsvideo.train.resolve import resolve
+from dsvideo.train.resolve import follow, resolve
 from tests.weights.tiny import AUTOENCODER, CLASSIFIER, make, save
 
 FROM_IMAGES = AUTOENCODER.but(positions="separable", norm_eps=1e-5, norm_before_pooling=True, encoder_norm=False)
@@ -13,7 +13,8 @@ FROM_IMAGES = AUTOENCODER.but(positions="separable", norm_eps=1e-5, norm_before_
 
 def model_of(task, start, **flags):
     fitted = {"classes": ("a", "b")} if task == "finetune" else {}
-    return resolve(load_settings(task, None, "k400_base", **flags), start, 1000, fitted)[1].architecture
+    settings = follow(load_settings(task, None, "k400_base", **flags), start)
+    return resolve(settings, start, 1000, fitted)[1].architecture
 
 
 def test_the_weights_give_the_shape_unless_a_flag_does():
