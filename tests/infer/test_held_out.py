@@ -20,6 +20,7 @@ from dsvideo.runs.origins import Origins
 from dsvideo.weights.files.native import read_metadata
 from dsvideo.weights.load import open_weights
 from tests.train.runs import column
+from tests.weights.tiny import CLASSIFIER, make, save
 
 QUICK = {"recipe": "demo", "encoder_embed_dim": 16, "global_batch": 2, "max_steps": 1, "num_workers": 0}
 ROWS = [
@@ -154,6 +155,20 @@ def test_the_record_passes_to_later_runs(study):
     later = write_table(study / "later.csv", [row for row in ROWS if row[:3] in held_out[:3]])
     finetune(**QUICK, data_path=later, val_path=table, finetune="one", output_dir="two")
     assert column(Path("two"), "val_videos") == [9] and ranges(find("two", data_path=table)) == held_out[3:]
+
+
+def test_a_start_without_a_record_is_never_forgotten(study):
+    """Such weights were trained with labels on videos that nobody knows."""
+    start = save(study / "unknown.safetensors", make(CLASSIFIER.but(encoder_embed_dim=16, encoder_num_heads=2)))
+    finetune(**QUICK, data_path=write_table(study / "all.csv", ROWS), val_share=0.25, finetune=start, output_dir="run")
+    assert "no full record" in " ".join(find("run").caveats)
+    assert "no full record" not in " ".join(find(study / "run").caveats)
+
+
+def test_other_videos_are_cut_into_the_segments_that_the_run_learnt_from(study):
+    rows = [{"path": study / f"{number}.mp4", "label": "ab"[number % 2]} for number in range(3)]
+    finetune(**QUICK, data_path=rows[:2], segment_seconds=1, output_dir="run")
+    assert ranges(find("run", data_path=rows[2:])) == [("2.mp4", 0, 1), ("2.mp4", 1, 2)]
 
 
 def test_a_corrected_label_is_refused_with_advice_that_trains_on_it(study):

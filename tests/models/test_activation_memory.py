@@ -49,7 +49,7 @@ def slope(task, recipe, recompute, measure=peak):
 @pytest.mark.parametrize("recompute", ["none", "light", "all"])
 @pytest.mark.parametrize(("task", "recipe"), BUDGETS)
 def test_a_clip_stays_within_its_budget(task, recipe, recompute):
-    measure = peak if recipe == "k400_base" else planned_peak_of_one_micro_batch
+    measure = planned_peak_of_one_micro_batch if recipe == "k400_huge" else peak
     assert slope(task, recipe, recompute, measure) <= BUDGETS[task, recipe][recompute]
 
 

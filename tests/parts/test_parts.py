@@ -56,6 +56,10 @@ def test_the_workload_counts_the_operations_that_run(plan):
     assert counter.get_total_flops() == plan.load().flops("light")
 
 
+def test_a_rectangles_grid_has_its_rows_before_its_columns():
+    assert CLASSIFIER.but(input_size="16x40").grid == (2, 2, 5)
+
+
 def test_the_published_sizes():
     counts = {"small": 24_029_376, "base": 94_210_944, "large": 342_996_992, "huge": 692_487_296}
     assert {size: Architecture.of(SIZES[size], PixelDecoder).parameters for size in counts} == counts

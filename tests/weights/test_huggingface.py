@@ -120,6 +120,9 @@ def test_they_load_our_export(tmp_path, architecture):
     model, info = auto.from_pretrained(tmp_path / "hf", output_loading_info=True)
     assert not any(info.values())
     assert_agree(ours, model)
+    frames = list(np.zeros((4, 60, 90, 3), np.uint8))
+    processed = transformers.AutoImageProcessor.from_pretrained(tmp_path / "hf")(frames, return_tensors="pt")
+    assert processed["pixel_values"].shape[3:] == architecture.clip.input_size
     back = load_model(str(tmp_path / "hf"))
     assert back.architecture == architecture
     assert_same(back, ours)

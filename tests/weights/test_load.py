@@ -40,7 +40,7 @@ def test_the_reference_autoencoder_gives_the_original_prediction(shared):
     torch.testing.assert_close(prediction.flatten(), batch["first_prediction"].float().flatten())
 
 
-@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("size", ["small", "base", "large", "huge", "giant"])
 def test_published_sizes_are_known_by_their_shapes(size):
     architecture = Architecture.of(SIZES[size], PixelDecoder)
     tensors = {bare(name): Lazy(tuple(shape), None) for name, shape in shapes_of(architecture).items()}
