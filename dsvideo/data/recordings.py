@@ -15,7 +15,7 @@ _MOST_SAMPLED = 50
 
 
 @dataclass(frozen=True)
-class Recording:
+class AnnotatedRecording:
     """Times are the seconds that a player shows, rounded to milliseconds as files have them."""
 
     row: int  # the first of its rows in the index
@@ -43,12 +43,12 @@ def whole_recordings(index: VideoIndex) -> VideoIndex:
 
 
 @lru_cache(maxsize=4)
-def read_recordings(index: VideoIndex) -> list[Recording]:
+def read_recordings(index: VideoIndex) -> list[AnnotatedRecording]:
     """Raises `UnreadableVideo` unless every one can be measured."""
     return [annotated(index, rows, *extent(index[rows[0]].whole)) for rows in rows_by_recording(index)]
 
 
-def annotated(index: VideoIndex, rows: Sequence[int], start: float, end: float) -> Recording:
+def annotated(index: VideoIndex, rows: Sequence[int], start: float, end: float) -> AnnotatedRecording:
     """The recording that these rows describe. It lasts from `start` to `end`."""
     ranges: dict[str, list[tuple[float, float]]] = {name: [] for name in (*index.classes, UNANNOTATED)}
     for video in map(index.__getitem__, rows):
@@ -62,7 +62,7 @@ def annotated(index: VideoIndex, rows: Sequence[int], start: float, end: float) 
             )
         ranges[index.classes[video.label]].append((max(first, start), min(last, end)))
     bouts = [joined(ranges[name]) for name in event_classes(index)]
-    return Recording(rows[0], round(start, 3), round(end, 3), bouts, joined(ranges[UNANNOTATED]))
+    return AnnotatedRecording(rows[0], round(start, 3), round(end, 3), bouts, joined(ranges[UNANNOTATED]))
 
 
 def joined(ranges: Sequence[tuple[float, float]] | np.ndarray) -> np.ndarray:
@@ -81,7 +81,7 @@ def covered(bouts: np.ndarray, times: np.ndarray) -> np.ndarray:
     return np.searchsorted(bouts.ravel(), times, "right") % 2 == 1
 
 
-def cut_at_changes(recording: Recording, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def cut_at_changes(recording: AnnotatedRecording, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The annotated time, cut at `edges` and wherever a class begins or ends: starts, ends and (pieces, classes)."""
     cuts = np.unique(np.concatenate([edges, *(bouts.ravel() for bouts in (*recording.bouts, recording.unannotated))]))
     starts, ends = cuts[:-1], cuts[1:]

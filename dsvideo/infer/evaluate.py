@@ -21,7 +21,7 @@ from dsvideo.infer.output.evaluation import FILES, Evaluation
 from dsvideo.infer.output.scored import Scored
 from dsvideo.infer.pooled import pool_folds
 from dsvideo.infer.sweep import clips
-from dsvideo.infer.sweep.jobs import Job, take_views
+from dsvideo.infer.sweep.jobs import VideoJob, take_views
 from dsvideo.infer.sweep.runner import Runner
 from dsvideo.infer.sweep.sweep import Sweep
 from dsvideo.infer.timelines import find_steps, timeline_head
@@ -127,7 +127,7 @@ def _run_classifier(
     sweep: Sweep, runner: Runner, model: Model, views: tuple[int, int], test_set: TestSet, folder: Path
 ) -> _Write:
     problem = problem_of(model.architecture.head)
-    jobs = [Job(place, take_views, views) for place in range(len(test_set.index))]
+    jobs = [VideoJob(place, take_views, views) for place in range(len(test_set.index))]
     results = sweep.run(runner, model, jobs, lambda logits: _answers(problem, logits), folder)
 
     def write(outputs: Outputs, facts: dict[str, Any]) -> Evaluation:

@@ -13,7 +13,7 @@ from dsvideo.distributed.world import join
 from dsvideo.infer.options import ExtractOptions
 from dsvideo.infer.output import tables
 from dsvideo.infer.sweep import clips
-from dsvideo.infer.sweep.jobs import Job, take_views, window_jobs
+from dsvideo.infer.sweep.jobs import VideoJob, take_views, window_jobs
 from dsvideo.infer.sweep.sweep import Sweep
 from dsvideo.scores import Problem, problem_of
 from dsvideo.system.outputs import Outputs
@@ -65,7 +65,7 @@ def extract(**flags: Any) -> Extraction:
             extents = sweep.measure().items()
             jobs = [job for place, extent in extents for job in window_jobs(place, extent.windows)]
         else:
-            jobs = [Job(place, take_views, views) for place in range(len(index))]
+            jobs = [VideoJob(place, take_views, views) for place in range(len(index))]
         results = sweep.run(runner, model.features, jobs, lambda features: features.mean(axis=1), folder)
 
         def finish() -> dict[str, Any]:

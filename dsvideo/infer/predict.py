@@ -23,7 +23,7 @@ from dsvideo.infer.output import tables
 from dsvideo.infer.output.timeline import Timeline
 from dsvideo.infer.output.timeline_files import Files
 from dsvideo.infer.sweep import clips
-from dsvideo.infer.sweep.jobs import Extent, Job, take_views, window_jobs
+from dsvideo.infer.sweep.jobs import Extent, VideoJob, take_views, window_jobs
 from dsvideo.infer.sweep.sweep import Results, Sweep
 from dsvideo.infer.timelines import find_steps, timeline_head
 from dsvideo.infer.trained import open_with_head
@@ -129,7 +129,7 @@ def _check_windows(spec: ClipSpec, options: PredictOptions, extents: Mapping[int
         )
 
 
-def _jobs(extents: Mapping[int, Extent], spec: ClipSpec) -> Iterator[Job]:
+def _jobs(extents: Mapping[int, Extent], spec: ClipSpec) -> Iterator[VideoJob]:
     """A video shorter than two windows is one clip, and gets the answer that `evaluate` would give."""
     for place, extent in extents.items():
         if extent.windows > 1:
@@ -137,7 +137,7 @@ def _jobs(extents: Mapping[int, Extent], spec: ClipSpec) -> Iterator[Job]:
             yield from window_jobs(place, extent.windows, (segments if spec.sampling == "segments" else 1, crops), True)
         else:
             whole = Window(0, extent.start_time, extent.end_time)
-            yield Job(place, take_views, (*spec.views, whole))
+            yield VideoJob(place, take_views, (*spec.views, whole))
 
 
 def _describe(extents: Mapping[int, Extent], spec: ClipSpec, precision: str) -> Iterator[str]:

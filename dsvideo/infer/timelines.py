@@ -7,7 +7,7 @@ import numpy as np
 
 from dsvideo.errors import UserError
 from dsvideo.infer.options import BoutOptions
-from dsvideo.infer.sweep.jobs import CLIPS_PER_JOB, Extent, Job, take_steady_windows
+from dsvideo.infer.sweep.jobs import CLIPS_PER_JOB, Extent, VideoJob, take_steady_windows
 from dsvideo.infer.sweep.runner import Runner
 from dsvideo.infer.sweep.sweep import Sweep
 from dsvideo.models import Model
@@ -36,7 +36,7 @@ def find_steps(
     clock = Clock.of(model.architecture)
     counts = {place: clock.windows(extent.start_time, extent.end_time) for place, extent in extents.items()}
     jobs = [
-        Job(place, take_steady_windows, (first, min(CLIPS_PER_JOB, count - first)))
+        VideoJob(place, take_steady_windows, (first, min(CLIPS_PER_JOB, count - first)))
         for place, count in counts.items()
         for first in range(0, count, CLIPS_PER_JOB)
     ]

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dsvideo.data.recordings import Recording, cut_at_changes
+from dsvideo.data.recordings import AnnotatedRecording, cut_at_changes
 from dsvideo.scores.problem import Score, Scores, Scoring, percent
 
 _OVERLAPS = (10, 25, 50)  # per cent
@@ -48,7 +48,12 @@ class Compared(NamedTuple):
 
     @classmethod
     def of(
-        cls, recording: Recording, starts: np.ndarray, ends: np.ndarray, probabilities: np.ndarray, present: np.ndarray
+        cls,
+        recording: AnnotatedRecording,
+        starts: np.ndarray,
+        ends: np.ndarray,
+        probabilities: np.ndarray,
+        present: np.ndarray,
     ) -> Self:
         """From a model's steps. Time that lacks either an annotation or a step is left out."""
         firsts, lasts, truth = cut_at_changes(recording, np.append(starts, ends))

@@ -35,6 +35,7 @@ class Reading(ReadingFlags):
     any_labels: bool = False
     # True for fine-tuning and scoring, and False for pretraining. Other commands take what labels there are.
     needs_labels: bool | None = None
+    before_0_3: bool = False  # To a run of those versions, "unannotated" is a class like any other.
 
     def needing_labels(self, needed: bool = True) -> "Reading":
         return self if self.any_labels else self.but(needs_labels=needed)

@@ -64,6 +64,7 @@ class DiskCache:
             if size > self._room and not self._make_room(size):
                 return False
             self._room -= size
+            self.folder.mkdir(parents=True, exist_ok=True)  # It may be deleted at any time.
             with partial.open("wb") as file:
                 file.writelines(parts)
                 file.flush()

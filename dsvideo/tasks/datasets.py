@@ -28,7 +28,7 @@ def read_datasets(
     by_content: bool = True,
 ) -> Datasets:
     """Recordings are cut into segments after the split, so that all of a recording stays on one side."""
-    reading = options.reading(recipe.label_kind)
+    reading = options.reading(recipe.label_kind).needing_labels(recipe.uses_labels)
     holdout = Holdout(options.val_path, recipe.val_share, recipe.fold, recipe.group_by, by_content, bool(recipe.folds))
     if recipe.folds:  # Whatever a fold would refuse is refused now.
         read_splits(options.data_path, reading, replace(holdout, fold=f"1/{recipe.folds}"), classes=classes)

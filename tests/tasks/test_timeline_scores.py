@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, average_precision_score, cohen_kappa_score
 
-from dsvideo.data.recordings import Recording, joined
+from dsvideo.data.recordings import AnnotatedRecording, joined
 from dsvideo.parts.timeline import TimelineHead
 from dsvideo.scores.timeline import Compared, Scorer
 from dsvideo.tasks.timeline.annotation import bout_rules, class_weights
@@ -19,7 +19,7 @@ def recording(text, row=0, classes="ab"):
     def ranges(letters):
         return joined([(second, second + 1) for second, letter in enumerate(text) if letter in letters])
 
-    return Recording(row, 0, len(text), [ranges(name + "*") for name in classes], ranges("?"))
+    return AnnotatedRecording(row, 0, len(text), [ranges(name + "*") for name in classes], ranges("?"))
 
 
 def compared(truth, prediction, row=0):

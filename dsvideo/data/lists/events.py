@@ -51,8 +51,11 @@ def learnable(listing: Listing, kind: LabelKind) -> Listing:
     if not (listing.has("label") and (listing.has_ranges or has_blank_starts)):
         return listing
     cells = LabelCells(listing)
-    unannotated = np.array([word.casefold() == UNANNOTATED for word in cells.words])[cells.codes]
-    empty = ~listing.filled("label") & ~listing.ranged()
+    unannotated = (
+        np.array([word.casefold() == UNANNOTATED for word in cells.words])[cells.codes] & listing.marks_unannotated
+    )
+    # Where a video may have any number of classes, one with none is a negative example.
+    empty = ~listing.filled("label") & ~listing.ranged() & (kind != "classes")
     why = "Only --recipe timeline learns from those."
     counts = Counter({("unannotated range", why): int(unannotated.sum()), ("empty recording", why): int(empty.sum())})
     return listing.select(~unannotated & ~empty).but(left_out=listing.left_out + counts)

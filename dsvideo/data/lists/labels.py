@@ -168,7 +168,9 @@ def _single_words(cells: LabelCells, known: Sequence[str]) -> tuple[list[str], s
     words, fault = [], ""
     for code, word in enumerate(cells.words):
         parts, wrong = [word] if word in known_names else labels_in(word, alone), not_a_label(word)
-        is_no_class = wrong or (word.casefold() == UNANNOTATED and cells.listing.has_ranges)
+        is_no_class = wrong or (
+            word.casefold() == UNANNOTATED and cells.listing.has_ranges and cells.listing.marks_unannotated
+        )
         words.append(parts[0] if len(parts) == 1 and not is_no_class else "")
         if wrong and not fault:
             fault = f"{cells.where(code)}: {wrong}"

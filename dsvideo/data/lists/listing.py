@@ -36,6 +36,7 @@ class Listing(Table):
     ordered: bool = False  # Whether the source says which number each class has.
     targets: np.ndarray | None = None  # For several classes or numbers: a column for each of `classes`.
     unlabelled: str = ""  # The error for a task that needs labels.
+    marks_unannotated: bool = True  # It is false for a classifier that has a class of that name.
 
     def but(self, **changes: Any) -> Self:
         return replace(self, **changes)

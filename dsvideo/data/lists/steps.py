@@ -23,7 +23,7 @@ from dsvideo.data.tables.headings import restored
 from dsvideo.data.tables.records import read_rows
 from dsvideo.data.tables.table import Table
 from dsvideo.data.texts import Texts, counted, unescape
-from dsvideo.data.video import NO_LABEL
+from dsvideo.data.video import NO_LABEL, UNANNOTATED
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import Reading
 from dsvideo.settings.rows import GivenRows
@@ -45,6 +45,7 @@ def read_list(source: Source | Table, reading: Reading, known: Sequence[str], sp
     listing = locate(listing, reading.data_root).having_used("split")
     listing = guess_columns(listing, reading.label_kind)
     listing = read_ranges(listing)
+    listing = listing.but(marks_unannotated=not (reading.before_0_3 or UNANNOTATED in map(str.casefold, known)))
     listing = learnable(listing, reading.label_kind) if reading.needs_labels else listing
     if not listing.names:
         return listing

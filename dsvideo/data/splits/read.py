@@ -49,6 +49,7 @@ def read_splits(
     Without `same_classes`, labels are not needed, and the held-out videos may have classes that training lacks.
     """
     reading, holdout = reading or Reading(), holdout or Holdout()
+    reading = reading.but(before_0_3=not holdout.by_content)
     reading, given = reading.needing_labels(same_classes or bool(reading.needs_labels)), classes or ()
     read = [(source, part) for source in each_source(sources) for part in read_source(source, reading, given, "train")]
     train = join_listings([listing for _, listing in read], reading, given, "train")

@@ -22,7 +22,7 @@ from dsvideo.system.outputs import Outputs, claiming
 RATE_TOLERANCE = 1.1  # Rates within this ratio, such as 24 and 25, count as one.
 
 
-class Finding(NamedTuple):
+class Fault(NamedTuple):
     kind: str
     split: str
     place: int
@@ -44,7 +44,7 @@ class Check:
             self._claimed["train"] = clean_list
         self.clean_lists = {split: path for split, path in self._claimed.items() if split in self.indexes}
         self._surveys: dict[str, Survey] = {}
-        self._problems: list[Finding] = []
+        self._problems: list[Fault] = []
 
     def claim_clean_lists(self) -> AbstractContextManager[Outputs]:
         """Enter this first, so that nobody learns after hours of reading that the lists cannot be written."""
@@ -89,14 +89,14 @@ class Check:
                 write_rows(file, path.parent, index.select(clean), split=split if len(self.indexes) > 1 else None)
 
 
-def _find_problems(surveys: dict[str, Survey]) -> Iterator[Finding]:
+def _find_problems(surveys: dict[str, Survey]) -> Iterator[Fault]:
     for split, part in surveys.items():
         for place, reason in sorted(part.unreadable.items()):
-            yield Finding("missing" if reason == MISSING else "unreadable", split, place, reason)
+            yield Fault("missing" if reason == MISSING else "unreadable", split, place, reason)
         for place, path in enumerate(part.index.paths()):
             recording = part.recordings.get(path)
             if recording is not None and recording.misread:
-                yield Finding("misread", split, place, recording.misread)
+                yield Fault("misread", split, place, recording.misread)
         yield from _repeats(part, split)
     for split, name in (("val", "validation"), ("test", "the test split")):
         if split in surveys:
@@ -104,10 +104,10 @@ def _find_problems(surveys: dict[str, Survey]) -> Iterator[Finding]:
             shared = other.select(Footage(train.stretches).overlaps(other.stretches))
             paths = dict(zip(shared.stretches["key"], shared.paths(), strict=True))
             for place in np.flatnonzero(Footage(shared.stretches).overlaps(train.stretches)).tolist():
-                yield Finding("overlap", "train", place, f"{name} has it as {paths[train.stretches['key'][place]]}")
+                yield Fault("overlap", "train", place, f"{name} has it as {paths[train.stretches['key'][place]]}")
 
 
-def _repeats(part: Survey, split: str) -> Iterator[Finding]:
+def _repeats(part: Survey, split: str) -> Iterator[Fault]:
     """The rows that have the path or the content of an earlier one, and the same range."""
     firsts: dict[Hashable, dict[Hashable, str]] = defaultdict(dict)  # The first path of some footage with each label.
     for place, video in enumerate(part.index):
@@ -120,7 +120,7 @@ def _repeats(part: Survey, split: str) -> Iterator[Finding]:
             kind, reason = "same_path" if label in earlier else "other_label", "repeats an earlier entry"
             if path != video.path:
                 kind, reason = "same_content", f"a copy of {path}"
-            yield Finding(kind, split, place, reason if label in earlier else f"{reason}, with another label")
+            yield Fault(kind, split, place, reason if label in earlier else f"{reason}, with another label")
         earlier.setdefault(label, video.path)
 
 

@@ -14,7 +14,7 @@ CLIPS_PER_JOB = 24
 _UNMEASURED = Window(0, 0.0, 0.0)
 
 
-class Job(NamedTuple):
+class VideoJob(NamedTuple):
     """A worker calls `function(video, spec, *args)` for the video at `place` in the index."""
 
     place: int
@@ -59,7 +59,9 @@ def take_steady_windows(video: Video, spec: ClipSpec, first: int, count: int) ->
     return Taken(steady_windows(video, spec, first, count), windows)
 
 
-def window_jobs(place: int, windows: int, views: tuple[int, int] = (1, 1), cover_tail: bool = False) -> Iterator[Job]:
+def window_jobs(
+    place: int, windows: int, views: tuple[int, int] = (1, 1), cover_tail: bool = False
+) -> Iterator[VideoJob]:
     count = max(1, CLIPS_PER_JOB // math.prod(views))
     for first in range(0, windows, count):
-        yield Job(place, take_windows, (first, count, views, cover_tail and first + count >= windows))
+        yield VideoJob(place, take_windows, (first, count, views, cover_tail and first + count >= windows))

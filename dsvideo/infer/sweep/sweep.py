@@ -23,7 +23,7 @@ from dsvideo.data.sampling.clips import ClipSpec
 from dsvideo.distributed.world import World
 from dsvideo.errors import UnreadableVideo, UserError
 from dsvideo.infer.options import SweepOptions
-from dsvideo.infer.sweep.jobs import Extent, Job, measure
+from dsvideo.infer.sweep.jobs import Extent, VideoJob, measure
 from dsvideo.infer.sweep.runner import Forward, Runner
 from dsvideo.models import Model
 from dsvideo.system.files import writing
@@ -77,7 +77,7 @@ class Sweep:
 
     def measure(self) -> dict[int, Extent]:
         """The length of every readable video, by its place, on every rank."""
-        jobs = [Job(place, measure) for place in range(len(self._index))]
+        jobs = [VideoJob(place, measure) for place in range(len(self._index))]
         with self._world.together():
             measured = [(job.place, extent) for job, extent in self._decode(jobs, "Measuring") if extent]
         extents = {place: Extent(*extent) for place, extent in self._merged(measured)}
@@ -88,7 +88,9 @@ class Sweep:
         self._dtype = np.float64 if model.architecture.head.needs_float64 else np.float32
         return Runner(model, self._world.device, self._options.precision, self._options.batch_size)
 
-    def run(self, runner: Runner, forward: Forward, jobs: Sequence[Job], summarise: Summarise, folder: Path) -> Results:
+    def run(
+        self, runner: Runner, forward: Forward, jobs: Sequence[VideoJob], summarise: Summarise, folder: Path
+    ) -> Results:
         """Only the first rank gets the rows. It keeps them in unnamed files in `folder`."""
         parts = self._parts(runner, forward, jobs, summarise)
         with ExitStack() as stack:
@@ -114,7 +116,7 @@ class Sweep:
             return Results(windows, np.memmap(files[1], self._dtype, "c").reshape(len(windows), -1))
 
     def _parts(
-        self, runner: Runner, forward: Forward, jobs: Sequence[Job], summarise: Summarise
+        self, runner: Runner, forward: Forward, jobs: Sequence[VideoJob], summarise: Summarise
     ) -> Iterator[Part | None]:
         """One for each of this rank's jobs. It is None for a job that failed."""
 
@@ -130,7 +132,7 @@ class Sweep:
             else:
                 yield None
 
-    def _decode(self, jobs: Sequence[Job], title: str) -> Iterator[tuple[Job, Any]]:
+    def _decode(self, jobs: Sequence[VideoJob], title: str) -> Iterator[tuple[VideoJob, Any]]:
         """This rank's jobs with their results, which are decoded a little ahead. A failure's result is None."""
         share = jobs[self._world.rank :: self._world.size]
         unstarted = iter(share)

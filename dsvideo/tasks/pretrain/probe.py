@@ -27,7 +27,7 @@ class ProbeSamples(Samples[PretrainRecipe]):
 
 
 def read_probe_videos(recipe: PretrainRecipe, options: Options) -> VideoIndex:
-    index = read_index(recipe.probe_path, options.reading())
+    index = read_index(recipe.probe_path, options.reading().needing_labels())
     index.require_labels()
     if len(np.unique(index.labels)) < 2 or len(np.unique(_groups(recipe, index))) < _FOLDS:
         raise UserError(

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from dsvideo.data.recordings import Recording, cut_at_changes
+from dsvideo.data.recordings import AnnotatedRecording, cut_at_changes
 
 _SLOPPY_SECONDS = 0.25  # Two classes that overlap for less only adjoin, since nobody marks edges better.
 
 
-def step_targets(recording: Recording, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def step_targets(recording: AnnotatedRecording, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each class's share of each step's annotated time, and each step's annotated seconds."""
     starts, ends, truth = cut_at_changes(recording, edges)
     steps, seconds = np.searchsorted(edges, starts, "right") - 1, ends - starts
@@ -19,7 +19,7 @@ def step_targets(recording: Recording, edges: np.ndarray) -> tuple[np.ndarray, n
     return in_class / annotated.clip(min=1e-9)[:, None], annotated
 
 
-def class_weights(recordings: Sequence[Recording], overlapping: bool) -> np.ndarray:
+def class_weights(recordings: Sequence[AnnotatedRecording], overlapping: bool) -> np.ndarray:
     """One over the root of each outcome's frequency, scaled to a mean of 1 over the annotated time.
 
     The outcomes are background and the classes. Where classes overlap, they are each one's absence and presence.
@@ -31,7 +31,7 @@ def class_weights(recordings: Sequence[Recording], overlapping: bool) -> np.ndar
     return (frequencies**-0.5 / np.sqrt(frequencies).sum(axis=0)).astype(np.float32)
 
 
-def bout_rules(recordings: Sequence[Recording]) -> dict[str, Any]:
+def bout_rules(recordings: Sequence[AnnotatedRecording]) -> dict[str, Any]:
     """Settings of the head. A bout or a pause is noise below half the length that 95% of the annotated ones reach."""
     seconds, truth = _pieces(recordings)
     shortest = []
@@ -42,7 +42,7 @@ def bout_rules(recordings: Sequence[Recording]) -> dict[str, Any]:
     return {"overlapping": bool((overlaps > _SLOPPY_SECONDS).any()), "shortest_bouts": shortest}
 
 
-def _pieces(recordings: Sequence[Recording]) -> tuple[np.ndarray, np.ndarray]:
+def _pieces(recordings: Sequence[AnnotatedRecording]) -> tuple[np.ndarray, np.ndarray]:
     """The seconds and the classes of all stretches in which nothing changes."""
     pieces = (cut_at_changes(recording, np.array([recording.start, recording.end])) for recording in recordings)
     starts, ends, truth = map(np.concatenate, zip(*pieces, strict=True))

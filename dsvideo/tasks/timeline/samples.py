@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from dsvideo.data.index import VideoIndex
-from dsvideo.data.recordings import Recording, read_recordings
+from dsvideo.data.recordings import AnnotatedRecording, read_recordings
 from dsvideo.data.sampling.clips import steady_windows
 from dsvideo.data.sampling.sampler import Stream, random
 from dsvideo.data.sampling.samples import Draw, Request, Sample, Samples, Slice
@@ -18,16 +18,16 @@ from dsvideo.tasks.timeline.steps import Clock
 
 
 @dataclass(frozen=True)
-class Windows:
+class ChosenWindows:
     """Some windows of some recordings. They are the rows of `index`."""
 
-    recordings: list[Recording]
+    recordings: list[AnnotatedRecording]
     owners: np.ndarray  # each window's place in `recordings`
     numbers: np.ndarray  # each window's place in its recording
     index: VideoIndex
 
     @classmethod
-    def of(cls, rows: VideoIndex, recordings: list[Recording], numbers: list[np.ndarray]) -> Self:
+    def of(cls, rows: VideoIndex, recordings: list[AnnotatedRecording], numbers: list[np.ndarray]) -> Self:
         owners = np.repeat(np.arange(len(recordings)), list(map(len, numbers)))
         index = rows.select(np.array([recording.row for recording in recordings])[owners])
         return cls(recordings, owners, np.concatenate(numbers), index)
@@ -41,9 +41,9 @@ class Windows:
 class WindowSamples(Samples[TimelineRecipe]):
     """Each window by itself, for encoding and for validation."""
 
-    windows: Windows
+    windows: ChosenWindows
 
-    def over(self, windows: Windows) -> Self:
+    def over(self, windows: ChosenWindows) -> Self:
         self.windows = windows
         return self
 
@@ -64,7 +64,7 @@ class ContextSamples(WindowSamples):
 
     pieces = (3,)
 
-    def over(self, windows: Windows) -> Self:
+    def over(self, windows: ChosenWindows) -> Self:
         clock, head = Clock.of(self.architecture), self.architecture.settings
         self._class_weights = class_weights(windows.recordings, head["overlapping"])
         self._targets, self._weights = [], []

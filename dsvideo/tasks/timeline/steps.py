@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dsvideo.data.recordings import Recording, cut_at_changes
+from dsvideo.data.recordings import AnnotatedRecording, cut_at_changes
 from dsvideo.parts import Architecture
 from dsvideo.parts.timeline import TimelineHead
 
@@ -41,7 +41,7 @@ class Clock(NamedTuple):
     def windows(self, start: float, end: float) -> int:
         return math.ceil((len(self.edges(start, end)) - 1) / self.steps)
 
-    def annotated_windows(self, recording: Recording) -> np.ndarray:
+    def annotated_windows(self, recording: AnnotatedRecording) -> np.ndarray:
         """The numbers of those that somebody has looked at, at least in part."""
         edges = self.edges(recording.start, recording.end)
         starts, _, _ = cut_at_changes(recording, edges)

@@ -24,7 +24,7 @@ from dsvideo.tasks.labelled import TuningTask
 from dsvideo.tasks.task import BestScore, Forward, Measured, Observed, Validation
 from dsvideo.tasks.timeline.annotation import bout_rules
 from dsvideo.tasks.timeline.recipe import TimelineRecipe
-from dsvideo.tasks.timeline.samples import ContextSamples, Windows, WindowSamples
+from dsvideo.tasks.timeline.samples import ChosenWindows, ContextSamples, WindowSamples
 from dsvideo.tasks.timeline.steps import Clock
 from dsvideo.tasks.timeline.votes import count_votes
 
@@ -65,14 +65,14 @@ class TimelineTask(TuningTask[TimelineRecipe]):
         return TokenTimeline(self.architecture) if self.encoder else self.build_published()
 
     def samples(self, index: VideoIndex, options: Options) -> Samples:
-        windows = Windows.annotated(index, self._clock)
+        windows = ChosenWindows.annotated(index, self._clock)
         source = Source(windows.index, self.order(windows.index), options)
         return ContextSamples(self.recipe, self.architecture, source, self.encoder).over(windows)
 
     def every_video(self, index: VideoIndex, options: Options, view: int, most: int | None = None) -> Samples:
-        return self._one_by_one(Windows.annotated(index, self._clock), options, most)
+        return self._one_by_one(ChosenWindows.annotated(index, self._clock), options, most)
 
-    def _one_by_one(self, windows: Windows, options: Options, most: int | None = None) -> Samples:
+    def _one_by_one(self, windows: ChosenWindows, options: Options, most: int | None = None) -> Samples:
         source = Source(windows.index, HeldOutOrder(len(windows.index), most), options, views=(1, 1))
         return WindowSamples(self.recipe, self.architecture, source, self.encoder).over(windows)
 
@@ -110,14 +110,14 @@ class TimelineTask(TuningTask[TimelineRecipe]):
         recordings = read_recordings(data.val)
         chosen = set(HeldOutOrder(len(recordings), options.val_videos).rows)
         counts = [self._clock.windows(one.start, one.end) * (n in chosen) for n, one in enumerate(recordings)]
-        windows = Windows.of(data.val, recordings, list(map(np.arange, counts)))
+        windows = ChosenWindows.of(data.val, recordings, list(map(np.arange, counts)))
         score, answers = partial(self._scores, windows), partial(self._answers, windows)
         return [Validation(self._one_by_one(windows, options), self._observe, score, _describe, answers=answers)]
 
     def _observe(self, model: Forward, batch: Batch) -> Observed:
         return {"votes": model(self.inputs(batch), votes=True).float()}
 
-    def _compared(self, windows: Windows, observed: Observed) -> Compared:
+    def _compared(self, windows: ChosenWindows, observed: Observed) -> Compared:
         rows, votes, parts = observed["rows"].numpy(), observed["votes"].numpy(), []
         owners, firsts = np.unique(windows.owners[rows], return_index=True)
         for owner, part in zip(owners, np.split(np.arange(len(rows)), firsts[1:]), strict=True):
@@ -126,10 +126,10 @@ class TimelineTask(TuningTask[TimelineRecipe]):
             parts.append(Compared.of(recording, *steps))
         return Compared.joined(parts)
 
-    def _answers(self, windows: Windows, observed: Observed) -> Observed:
+    def _answers(self, windows: ChosenWindows, observed: Observed) -> Observed:
         return {key: torch.from_numpy(values) for key, values in self._compared(windows, observed)._asdict().items()}
 
-    def _scores(self, windows: Windows, observed: Observed) -> Measured:
+    def _scores(self, windows: ChosenWindows, observed: Observed) -> Measured:
         compared = self._compared(windows, observed)
         scores = {"loss": compared.log_loss, **Scorer(compared).scores(), "videos": len(np.unique(compared.rows))}
         return {f"val_{key}": float(value) for key, value in scores.items() if value is not None}

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dsvideo.data.lists.read import read_index
-from dsvideo.data.splits.read import Holdout, read_splits
+from dsvideo.data.splits.holdout import Holdout
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import Reading
 from tests.data.lists.layouts import events, names, notes, read, save
@@ -51,10 +51,18 @@ def test_other_kinds_leave_out_what_is_no_event_only_if_they_need_labels(root, k
     path, reading = save(root, f"video,start_time,end_time,label\n{rows}"), Reading(label_kind=kind)
     splits = read_splits([path], reading)
     splits.train.require_labels()
-    assert (names(splits.train), "unannotated" in splits.train.classes) == (["a"], False)
-    assert notes(splits).count("Left out: 1 unannotated range and 2 empty recordings") == 1
+    kept, left_out = (["a", "b", "c"], ".") if kind == "classes" else (["a"], " and 2 empty recordings")
+    assert (names(splits.train), "unannotated" in splits.train.classes) == (kept, False)
+    assert notes(splits).count(f"Left out: 1 unannotated range{left_out}") == 1
     for index in (read_index([path], reading), read_splits([path], reading, same_classes=False).train):
         assert names(index) == ["a", "a", "b", "c"]
+
+
+def test_a_classifier_of_an_earlier_release_keeps_its_class_called_unannotated(root):
+    path = save(root, "video,start_time,end_time,label\na.mp4,1,2,x\na.mp4,2,3,Unannotated")
+    stopped = read_splits([path], holdout=Holdout(by_content=False)).train
+    scored = read_index([path], classes=stopped.classes)
+    assert stopped.classes == ("Unannotated", "x") and stopped.labels.tolist() == scored.labels.tolist() == [1, 0]
 
 
 def test_behaviour_heads_the_labels_unless_a_stopped_run_knows_the_list_without_them(root):

@@ -62,7 +62,8 @@ def _by_file(export: Export, observation: Observation) -> Iterator[Event]:
     name, begins = observation.name, _beginnings(export, observation)
     shared = None
     for event in observation.events:
-        start, end = event.start - observation.offset, event.end - observation.offset
+        # Unrounded, an event that starts with a file could leave a sliver in the file before.
+        start, end = (round(time - observation.offset, 6) for time in (event.start, event.end))
         if start > _WEEK:
             fix = "In BORIS, count them from the start of the video, and not from its creation date."
             raise UserError(f'{export.path}: the times of "{name}" are dates. {fix}')
@@ -81,7 +82,7 @@ def _by_file(export: Export, observation: Observation) -> Iterator[Event]:
 def _beginnings(export: Export, observation: Observation) -> list[float]:
     """When each file begins, without the offset. The last one never ends."""
     lengths = (observation.lengths.get(file) or _measured(export, file) for file in observation.files[:-1])
-    return [0, *accumulate(lengths), math.inf]
+    return [0, *(round(time, 6) for time in accumulate(lengths)), math.inf]
 
 
 def _measured(export: Export, file: str) -> float:
