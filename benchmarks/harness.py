@@ -20,6 +20,8 @@ from dsvideo.tasks import load_settings, task_type
 from dsvideo.train.forecast import make_forecast
 
 CPU = torch.device("cpu")
+# With these, `few_videos_tuned` trains the model that `benchmarks.peer` builds.
+VJEPA2_AS_THE_PEER = {"pooling": "mean", "standardise": False, "train_blocks": None, "input_size": 256}
 
 
 def plan_for(recipe=None, task="pretrain", *, gpus=1, videos=None, gpu_memory=10**13, host_memory=None, **flags):
@@ -56,7 +58,10 @@ def repeating_weights(plan):
 
 def noise_batch(plan, clips, device=CPU, shape=None):
     batch = black_batch(task_of(plan), shape or plan.schedule.full, clips, device)
-    batch["clips"].random_(256)
+    if "clips" in batch:
+        batch["clips"].random_(256)
+    else:
+        batch["tokens"].normal_()
     batch["weight"].fill_(1)
     return batch
 

@@ -92,7 +92,8 @@ class TuningWorkload(Workload[R], Generic[R]):
         head = replace(head, parameters=head.parameters + self.extra_parameters)
         if self.outside:  # The tokens are converted and perhaps standardised, and need no gradient.
             del stages[: 1 + encoder.depth + encoder.norm_before_pooling]
-            head = replace(head, working=2 * head.handed_back, handed_back=0)
+            weighing = 4 * encoder.heads * self.feed.visible  # each token's score and its weight, in fp32
+            head = replace(head, working=2 * head.handed_back + weighing, handed_back=0)
         return [*stages, head]
 
     @cached_property

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.harness import counted_memory, plan_for, planned_host_tensors
+from benchmarks.harness import activation_peak, counted_memory, plan_for, planned_host_tensors
 from dsvideo.plan.hardware.machine import Machine
 from dsvideo.tasks import load_settings
 from dsvideo.train.forecast import make_forecast
@@ -22,6 +22,8 @@ MODEL = {
     "recompute": "none",
 }
 TAUGHT = {"teacher": "facebook/vjepa2-vitl-fpc64-256", "teacher_depth": 1}  # Only its shape is used.
+ROTARY = {"model": "vjepa2_large", "pooling": "attentive", "standardise": True}
+ENCODED_ONCE = ROTARY | {"train_blocks": 0, "fixed_views": 1}
 FILES = ["zero1", "zero2", "zero3", "zero2_offload", "zero3_offload", "zero3_offload_params"]
 CASES = [("pretrain", file, precision, {}) for file in FILES for precision in ("bf16", "fp16", "fp32")] + [
     ("pretrain", "zero3_offload", "bf16", {"recompute": "all", "batch_size": 16, "input_size": 64}),
@@ -43,6 +45,10 @@ CASES = [("pretrain", file, precision, {}) for file in FILES for precision in ("
     *[("pretrain", file, "bf16", {"opt": "adamw8bit"}) for file in ("zero1", "zero2", "zero3", "zero3_offload")],
     ("pretrain", "zero2_offload", "fp16", {"opt": "adamw8bit"}),
     ("finetune", "zero2", "fp16", {"opt": "adamw8bit", "recompute": "all"}),
+    ("finetune", "zero2", "fp16", ROTARY),
+    ("finetune", "zero3", "bf16", ROTARY | {"train_blocks": 4, "keep_tokens": 0.6, "recompute": "light"}),
+    ("finetune", "zero2", "bf16", ENCODED_ONCE | {"batch_size": 16}),
+    ("finetune", "zero3", "fp32", ENCODED_ONCE),
 ]
 
 BLOCK = 198_144  # parameters in one block of MODEL
@@ -144,3 +150,11 @@ def test_with_8_bit_moments_the_largest_models_fit_one_card_without_offloading(t
     assert not plan.layout.offload_optimizer
     states = sum(plan.memory.gpu[term] for term in ("parameters", "gradients", "optimiser"))
     assert states / plan.workload.trained_parameters <= 12.2
+
+
+def test_all_24_blocks_of_v_jepa_2_are_tuned_in_12_gb_and_the_activations_are_as_planned():
+    everything = {"encoder_depth": 24, "train_blocks": 24, "num_frames": 16, "input_size": 256}
+    plan = plan_for("few_videos_tuned", "finetune", gpu_memory=12 * 10**9, **everything)
+    assert plan.fits and not plan.layout.offload_optimizer and plan.workload.trained_parameters > 300 * 10**6
+    counted = activation_peak(plan, plan.split().batch_size)
+    assert counted <= plan.memory.gpu["activations"] + plan.memory.gpu["buckets"] <= 1.1 * counted
