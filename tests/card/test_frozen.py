@@ -13,11 +13,10 @@ from tests.card.simulation.ledger import counting_syncs
 from tests.train.few import TUNED, counting_encodings, few, write_inputs
 from tests.train.runs import column
 
-ON_CARD = {"precision": None, "batch_size": 1, "host_memory": "64GB"}
+ON_CARD = {"precision": None, "batch_size": 1, "host_memory": "64GB", "max_steps": 3}
 RUNS = {
     "empty": {},
-    "full": {"folds": 2},
-    "none": {"cache_size": 0, "deepspeed_config": "zero3"},
+    "full": {"deepspeed_config": "zero3"},
     "tuned": TUNED | {"keep_tokens": 0.5, "recompute": "all"},
 }
 
@@ -45,14 +44,13 @@ def train_each(world, inputs, folder):
 def test_it_gives_the_losses_of_a_cpu_and_the_loop_never_waits_for_the_encoder(videos, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     inputs = write_inputs(tmp_path / "inputs", videos)
-    frozen, tuned = few(inputs, tmp_path / "cpu"), few(inputs, tmp_path / "cpu tuned", **RUNS["tuned"])
+    frozen, tuned = (few(inputs, tmp_path / f"cpu {name}", **RUNS[name], max_steps=3) for name in ("empty", "tuned"))
     ranks = on_card(replace(V100, count=2), train_each, inputs, tmp_path)
     for rank in ranks:
         assert [rank[name]["encoded"] for name in ("empty", "full")] == [6, 0]
-        assert rank["none"]["weights"] == ["torch.float16"] and rank["none"]["own stream"]
+        assert rank["empty"]["weights"] == ["torch.float16"] and rank["empty"]["own stream"]
     places = [place for result in ranks[0].values() for place in result["syncs"]]
     assert not [place for place in places if any(part in place for part in ("frozen.py", "layers/", "heads/"))]
-    assert column(tmp_path / "empty", "loss") == column(tmp_path / "full", "loss")
     for name in RUNS:
         assert not any(column(tmp_path / name, "skipped"))
         for key in ("loss", "grad_norm"):

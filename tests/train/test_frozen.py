@@ -4,8 +4,8 @@ import csv
 import os
 import shutil
 import signal
-import sys
 import tracemalloc
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -15,9 +15,9 @@ from safetensors.torch import load_file
 from benchmarks.acceptance.updates import TOLERANCES
 from benchmarks.counting import all_tensors, storage_bytes
 from dsvideo import evaluate, load_model, plan_run, predict, read_clip
-from tests.ranks import environment, on_ranks
+from tests.ranks import environment, on_ranks, start, status_of
 from tests.train.few import FEW, TUNED, counting_encodings, few, write_inputs, write_start
-from tests.train.runs import TINY, assert_same_run, column, run
+from tests.train.runs import TINY, assert_same_run, column, wait_for
 
 VIDEOS = 12
 KINDS = {"frozen": {}, "tuned": TUNED, "kept": {"keep_tokens": 0.5}, "tuned and kept": TUNED | {"keep_tokens": 0.5}}
@@ -30,16 +30,6 @@ SPLITS = [
     ("tuned", "zero3", "none", 1),
     ("tuned and kept", "zero2_offload", "all", 1),
 ]
-# It dies in the middle of writing its sixth entry.
-KILLED = """
-import os, signal, sys
-from itertools import count
-from tests.train.few import few
-
-writes = count(1)
-os.fsync = lambda _: next(writes) == 6 and os.kill(os.getpid(), signal.SIGKILL)
-few(*sys.argv[1:], fold="1/3")
-"""
 
 
 @pytest.fixture(scope="module")
@@ -87,8 +77,8 @@ def test_an_empty_a_full_a_damaged_and_no_cache_give_the_same_numbers(encoded, u
 
 
 def test_random_views_are_kept_too_and_shared_by_other_seeds_and_splits(encoded):
-    count, expected = encoded(fixed_views=3, fold=None)
-    assert count == 3 * VIDEOS
+    clips, expected = encoded(fixed_views=3, fold=None)
+    assert clips == 3 * VIDEOS
     assert encoded(fixed_views=3, fold=None, cache_size=0)[1] == expected != encoded(fold=None)[1]
     assert encoded(fixed_views=3, seed=1)[0] == 0
 
@@ -122,8 +112,8 @@ def test_a_file_that_is_replaced_during_a_run_leaves_no_wrong_tokens(encoded, un
 
 def test_without_room_it_says_why_and_gives_the_same_numbers(encoded, uncached, cache, capsys, monkeypatch):
     expected = numbers(uncached["frozen"])
-    count, got = encoded(cache_size="0.002MB")
-    assert count > VIDEOS and got == expected
+    clips, got = encoded(cache_size="0.002MB")
+    assert clips > VIDEOS and got == expected
     assert 0 < sum(path.stat().st_size for path in cache.iterdir()) <= 2000
     assert "encoded again and again. Raise --cache_size." in capsys.readouterr().out
 
@@ -134,21 +124,46 @@ def test_without_room_it_says_why_and_gives_the_same_numbers(encoded, uncached, 
     assert "encoded again and again. Free some disk" in capsys.readouterr().out
 
 
-def test_another_run_may_use_and_evict_the_tokens_at_any_moment(encoded, uncached, cache):
+def test_another_run_may_evict_the_tokens_at_any_moment(encoded, uncached, cache):
     def evict(row):
-        for path in sorted(cache.glob("*[!l]"))[row["step"] % 2 :: 2]:  # Those that are being written end in .partial.
-            path.unlink()
+        for path in sorted(cache.iterdir())[row["step"] % 2 :: 2]:
+            path.unlink(missing_ok=True)
 
-    count, got = encoded(on_update=evict)
-    assert count > VIDEOS and got == numbers(uncached["frozen"])
+    clips, got = encoded(on_update=evict)
+    assert clips > VIDEOS and got == numbers(uncached["frozen"])
+
+
+def die_in_the_sixth_write(inputs, folder):
+    writes = count(1)
+    os.fsync = lambda _: next(writes) == 6 and os.kill(os.getpid(), signal.SIGKILL)
+    few(inputs, folder, fold="1/3")
 
 
 def test_a_run_that_is_killed_while_it_encodes_goes_on_where_it_was(inputs, uncached, tmp_path):
-    status, said = run([sys.executable, "-c", KILLED, inputs, tmp_path / "run"], env=environment())
-    assert status == -signal.SIGKILL, said
+    killed = start(die_in_the_sixth_write, inputs, tmp_path / "run", env=environment(), log=tmp_path / "log")
+    assert status_of(killed) == -signal.SIGKILL, (tmp_path / "log").read_text()
     with counting_encodings() as encode:
         folder = few(inputs, tmp_path / "run", fold="1/3")
     assert encode.call_count == VIDEOS - 5 and numbers(folder) == numbers(uncached["frozen"])
+
+
+def train_beside_another(inputs, folder):
+    """Each run waits with its first entry until the other has one too."""
+
+    def meet(_):
+        folder.with_suffix(".writes").touch()
+        wait_for(lambda: len(list(folder.parent.glob("*.writes"))) == 2)
+
+    os.fsync = meet
+    few(inputs, folder, fold="1/3")
+
+
+def test_two_runs_fill_one_cache_at_once(inputs, uncached, tmp_path, cache):
+    folders, log = [tmp_path / "one", tmp_path / "other"], tmp_path / "log"
+    runs = [start(train_beside_another, inputs, folder, env=environment(), log=log) for folder in folders]
+    assert [status_of(run) for run in runs] == [0, 0], log.read_text()
+    assert [numbers(folder) for folder in folders] == [numbers(uncached["frozen"])] * 2
+    assert len(list(cache.iterdir())) == VIDEOS
 
 
 def test_the_bar_and_the_plan_tell_of_the_encoding(inputs, tmp_path, cache, capsys, monkeypatch):
@@ -201,13 +216,13 @@ def test_two_ranks_share_the_encoding_and_make_the_same_updates_at_any_stage(inp
 @pytest.mark.parametrize("kind", ["frozen", "tuned"])
 def test_a_resume_needs_no_starting_weights_and_only_what_trains_has_moved(videos, uncached, tmp_path, kind):
     inputs = write_inputs(tmp_path / "inputs", videos)
-    start = load_file(inputs / "start.safetensors")
+    first = load_file(inputs / "start.safetensors")
     few(inputs, tmp_path / "run", fold="1/3", max_steps=1, **KINDS[kind])
     (inputs / "start.safetensors").unlink()
     folder = few(inputs, tmp_path / "run", fold="1/3", deepspeed_config="zero3", batch_size=3, **KINDS[kind])
     assert_same_run(folder, uncached[kind])
     end = load_file(folder / "model.safetensors")
-    moved = {name.rsplit(".", 1)[0][:8] for name in start if not torch.equal(start[name], end[name])}
+    moved = {name.rsplit(".", 1)[0][:8] for name in first if not torch.equal(first[name], end[name])}
     assert moved == ({"blocks.1", "blocks.2", "norm"} if kind == "tuned" else set())
 
 
