@@ -1,26 +1,47 @@
-"""Hugging Face `transformers`' VideoMAE, the peer that memory and speed are measured against."""
+"""Hugging Face `transformers`, the peer that memory and speed are measured against."""
+
+from types import SimpleNamespace
 
 import torch
-from transformers import VideoMAEConfig, VideoMAEForPreTraining, VideoMAEForVideoClassification
+from transformers import VideoMAEConfig, VideoMAEForPreTraining, VideoMAEForVideoClassification, VJEPA2Config
+from transformers.models.vjepa2.modeling_vjepa2 import VJEPA2Encoder
 
 from benchmarks.harness import noise_batch
 from dsvideo.engine.engine import DTYPES, import_deepspeed
 from dsvideo.plan.deepspeed.layout import engine_config
 
 
+class MeanOfVJEPA2(torch.nn.Module):
+    """Its V-JEPA 2 encoder under a mean and a linear layer. Its own classifier has further blocks."""
+
+    def __init__(self, config, classes):
+        super().__init__()
+        self.encoder, self.head = VJEPA2Encoder(config), torch.nn.Linear(config.hidden_size, classes)
+
+    def forward(self, pixel_values, labels):
+        logits = self.head(self.encoder(pixel_values).last_hidden_state.mean(dim=1))
+        return SimpleNamespace(loss=torch.nn.functional.cross_entropy(logits.float(), labels))
+
+
 def peer_model(architecture):
     """A classifier if the architecture has classes, or else an autoencoder."""
     clip, encoder, head = architecture.clip, architecture.encoder, architecture.head
+    shape = {
+        "patch_size": encoder.patch_size,
+        "hidden_size": encoder.width,
+        "num_hidden_layers": encoder.depth,
+        "num_attention_heads": encoder.heads,
+        "attn_implementation": "sdpa",
+    }
+    if encoder.rotates:
+        config = VJEPA2Config(crop_size=clip.input_size.height, frames_per_clip=clip.num_frames, **shape)
+        return MeanOfVJEPA2(config, len(architecture.classes))
     config = VideoMAEConfig(
         image_size=clip.input_size.height,
-        patch_size=encoder.patch_size,
         num_frames=clip.num_frames,
-        hidden_size=encoder.width,
-        num_hidden_layers=encoder.depth,
-        num_attention_heads=encoder.heads,
         intermediate_size=encoder.mlp_width(encoder.width),
         use_mean_pooling=bool(architecture.classes),
-        attn_implementation="sdpa",
+        **shape,
     )
     if architecture.classes:
         config.num_labels = len(architecture.classes)
@@ -80,7 +101,7 @@ def _peer_parts(plan, world):
     model.to_empty(device=world.device)
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.02)
-    for module in (model, model.videomae.embeddings):  # `transformers` keeps these tables on the host.
+    for module in model.modules():  # `transformers` keeps these tables on the host.
         if hasattr(module, "position_embeddings"):
             module.position_embeddings = torch.zeros(module.position_embeddings.shape)
     batch = peer_batch(noise_batch(plan, plan.split().batch_size, world.device))

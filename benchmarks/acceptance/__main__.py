@@ -37,11 +37,12 @@ def describe_machine(bench):
 # Each step must end within its share of the time limit, plus whatever the steps before it have left over.
 STEPS = [
     (0.04, [Check("the machine", describe_machine)]),
-    (0.16, [Check("the README's command", runs.readme_command)]),
-    (0.10, updates.CHECKS),
+    (0.14, [Check("the README's command", runs.readme_command)]),
+    (0.09, updates.CHECKS),
     (0.28, memory.CHECKS),
-    (0.32, speed.CHECKS),
-    (0.10, runs.RESUMES),
+    (0.28, speed.CHECKS),
+    (0.09, runs.RESUMES),
+    (0.08, [Check("V-JEPA 2, frozen", runs.frozen_vjepa2), Check("V-JEPA 2, tuned", runs.tuned_vjepa2)]),
 ]
 
 
@@ -76,7 +77,7 @@ def parse():
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--tiny", action="store_true", help="use tiny models, which need no GPU")
-    parser.add_argument("--minutes", type=float, default=8, help="the time limit (default: 8)")
+    parser.add_argument("--minutes", type=float, default=9, help="the time limit (default: 9)")
     parser.add_argument(
         "--output", type=Path, default="acceptance.json", help="default: acceptance.json, with a .log file beside it"
     )

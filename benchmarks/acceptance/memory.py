@@ -28,13 +28,14 @@ WORKSPACES = CUDA_CONTEXT // 4
 TINY = {"encoder_embed_dim": 128, "encoder_depth": 12, "num_frames": 4, "input_size": 48}
 VJEPA2 = "facebook/vjepa2-vitl-fpc64-256"  # The plan knows its shape, and it gets random weights.
 TINY_ROOM = 1 / 300  # of a card's memory beyond the context, which makes the tiny model offload as ViT-Huge does
+ALL_24 = {"model": "vjepa2_large", "encoder_depth": 24, "train_blocks": None, "input_size": 256}
 
 
 def within_the_plan(task, recipe, card, bench, **flags):
     size = parse_bytes(card)
     if bench.tiny:
         size = CUDA_CONTEXT + int(TINY_ROOM * (size - CUDA_CONTEXT))
-        recipe, flags = "demo", TINY | flags
+        recipe, flags = "demo", flags | TINY
         if "teacher" in flags:
             flags |= {"teacher": write_teacher(bench.scratch), "encoder_depth": 4}
     with join() as world:
@@ -107,4 +108,5 @@ CHECKS = [
         "ViT-Base learning from V-JEPA 2 L in 12 GB, with no offloading",
         partial(within_the_plan, "pretrain", "distil", "12GB", teacher=VJEPA2, deepspeed_config="zero2"),
     ),
+    Check("V-JEPA 2 fine-tuning in 12 GB", partial(within_the_plan, "finetune", "few_videos_tuned", "12GB", **ALL_24)),
 ]

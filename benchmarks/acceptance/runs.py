@@ -1,4 +1,4 @@
-"""Steps 1 and 5: whole training runs on generated videos."""
+"""Steps 1, 5 and 6: whole training runs on generated videos."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 import yaml
 from safetensors.torch import load_file
@@ -20,6 +20,7 @@ from dsvideo.data.tools.synthetic import write_motion_videos
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 EPOCH = 8  # updates of the demo
+VIDEOS = 8  # that V-JEPA 2 trains on
 
 
 def readme_command(bench):
@@ -65,6 +66,50 @@ def stop_and_resume(bench, taught=False):
     conditions = {f"The {key} error is above {limit:g}.": errors[key] <= limit for key, limit in limits.items()}
     figures = {"stopped_after": stopped_after, "updates": len(_column(resumed, "loss"))}
     return judged(figures | {f"{key}_error": error for key, error in errors.items()}, conditions)
+
+
+def frozen_vjepa2(bench):
+    """Its tokens are made on a stream of their own, which only a card can show to be safe."""
+    os.environ["XDG_CACHE_HOME"] = str(bench.scratch / "cache")
+    train = _vjepa2_trainer("few_videos", bench)
+    empty = train("empty")
+    entries = _inodes(bench.scratch / "cache/dsvideo/tokens")
+    full, without, exact = train("full"), train("none", cache_size=0), train("fp32", precision="fp32", cache_size=0)
+    figures, conditions = _beside_fp32(empty, exact)
+    conditions |= {
+        "The cache does not hold each video once.": len(entries) == VIDEOS,
+        "A full cache was written again.": entries == _inodes(bench.scratch / "cache/dsvideo/tokens"),
+        "The cache changed the losses.": _column(empty, "loss") == _column(full, "loss") == _column(without, "loss"),
+    }
+    speeds = {"clips_per_s": full, "clips_per_s_without_the_cache": without}
+    return judged(figures | {key: median(_column(run, "clips_per_s")) for key, run in speeds.items()}, conditions)
+
+
+def tuned_vjepa2(bench):
+    train = _vjepa2_trainer("few_videos_tuned", bench, train_blocks=1)
+    return judged(*_beside_fp32(train("half", deepspeed_config="zero3"), train("fp32", precision="fp32")))
+
+
+def _vjepa2_trainer(recipe, bench, **settings):
+    """Two blocks of random weights, at the recipe's width and clip."""
+    write_motion_videos(bench.scratch / "videos", VIDEOS)
+    settings |= {"data_path": bench.scratch / "videos", "finetune": None, "encoder_depth": 2, "num_workers": 0}
+    settings |= {"global_batch": 3, "epochs": 2}
+    if bench.tiny:
+        settings |= {"encoder_embed_dim": 96, "num_frames": 4, "input_size": "32x48"}
+    return lambda name, **more: dsvideo.finetune(recipe, output_dir=bench.scratch / name, **settings, **more)
+
+
+def _beside_fp32(run, exact):
+    precision = yaml.safe_load((run / "config.yaml").read_text())["resolved"]["plan"]["precision"]
+    limits = {key: TOLERANCES[precision][key] for key in ("loss", "grad_norm")}
+    errors = {key: largest_relative_error(_column(run, key), _column(exact, key)) for key in limits}
+    conditions = {f"The {key} error is above {limit:g}.": errors[key] <= limit for key, limit in limits.items()}
+    return {"precision": precision} | {f"{key}_error": error for key, error in errors.items()}, conditions
+
+
+def _inodes(folder):
+    return {path.stat().st_ino for path in folder.iterdir()}
 
 
 def _column(folder, key):

@@ -1,4 +1,4 @@
-"""Step 4: clips a second of pretraining, beside `transformers` under the same DeepSpeed settings."""
+"""Step 4: clips a second of training, beside `transformers` under the same DeepSpeed settings."""
 
 from functools import partial
 from importlib.util import find_spec
@@ -7,14 +7,23 @@ from statistics import median
 import torch
 
 from benchmarks.acceptance.check import Check, Result, judged
-from benchmarks.harness import plan_here
+from benchmarks.harness import VJEPA2_AS_THE_PEER, plan_here
 from benchmarks.timing import ACCUMULATION, dsvideo_step, matmul_rate, seconds_of, update_of
 from dsvideo.distributed.world import join
 from dsvideo.plan.hardware.cards import recognise
 
 TIMED_SECONDS = 3
-TINY = {"ViT-Base": {}, "ViT-Huge": {"encoder_embed_dim": 96, "encoder_depth": 3}}
-RECIPES = {"ViT-Base": "k400_base", "ViT-Huge": "k400_huge"}
+# The task, the recipe and its settings, then the settings of a tiny model on the recipe "demo".
+MODELS = {
+    "ViT-Base": ("pretrain", "k400_base", {}, {}),
+    "ViT-Huge": ("pretrain", "k400_huge", {}, {"encoder_embed_dim": 96, "encoder_depth": 3}),
+    "V-JEPA 2": (
+        "finetune",
+        "few_videos_tuned",
+        VJEPA2_AS_THE_PEER | {"encoder_depth": 24, "global_batch": 256},
+        {"model": "vjepa2_large", "encoder_embed_dim": 96, "encoder_depth": 2},
+    ),
+}
 PEER = "transformers"
 MOTION = "dsvideo --mask_type motion"
 COMPILED = "dsvideo --compile"
@@ -61,11 +70,11 @@ def clips_a_second(model, contender, bench):
 
 def _shared_plan(model, world, tiny, own_flags):
     """A setting for every contender, with half of dsvideo's largest micro-batch since the peer needs more memory."""
-    recipe, flags = RECIPES[model], {}
+    task, recipe, flags, tiny_flags = MODELS[model]
     if tiny:
-        recipe, flags = "demo", TINY[model]
+        recipe, flags = "demo", tiny_flags
     for file in ("zero2", "zero2_offload"):
-        plan_with = partial(plan_here, world, recipe, deepspeed_config=file, recompute="none", **flags)
+        plan_with = partial(plan_here, world, recipe, task, deepspeed_config=file, recompute="none", **flags)
         largest = plan_with()
         if largest.fits and largest.split().batch_size >= 2:
             size = largest.split().batch_size // 2
@@ -74,7 +83,7 @@ def _shared_plan(model, world, tiny, own_flags):
 
 
 # Compiling takes longest, so it comes last.
-_ORDER = [(model, contender) for model in RECIPES for contender in (PEER, "dsvideo")]
+_ORDER = [(model, contender) for model in MODELS for contender in (PEER, "dsvideo")]
 _ORDER += [("ViT-Base", MOTION)]
-_ORDER += [(model, COMPILED) for model in RECIPES]
+_ORDER += [(model, COMPILED) for model in ("ViT-Base", "ViT-Huge")]
 CHECKS = [Check(f"{model}, {contender}", partial(clips_a_second, model, contender)) for model, contender in _ORDER]

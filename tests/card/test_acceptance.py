@@ -65,7 +65,7 @@ def test_every_kind_of_check_passes_on_the_simulated_card(tmp_path):
     status, said, results = acceptance(tmp_path, env, "--tiny", "--minutes", "60", change=without_repeats)
     assert status == 0, said + (tmp_path / "acceptance.log").read_text()[-4000:]
     assert {row["status"] for row in results.values()} == {"passed"}
-    assert {row["step"] for row in results.values()} == {0, 1, 2, 3, 4, 5}
+    assert {row["step"] for row in results.values()} == {0, 1, 2, 3, 4, 5, 6}
     assert all(f"| {name} | passed |" in said for name in results)
     assert results["the README's command"]["figures"]["device"] == "cuda"
     assert "offload" in results["ViT-Huge pretraining in 4 GB"]["figures"]["setting"]
