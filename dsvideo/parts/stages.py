@@ -29,6 +29,7 @@ class Pass(NamedTuple):
     light: bool = False  # Norms and GELU are recomputed.
     checkpointed: bool = False
     lingering: int = 0  # bytes that live until the whole forward pass has ended
+    compiled: bool = False
 
 
 class Use(NamedTuple):
@@ -75,6 +76,7 @@ class BlockStage(Stage):
     tokens: int  # that go in
     queries: int  # that come out
     beside: int = 0  # values that its caller keeps meanwhile
+    light_norms: bool = False  # They are recomputed in any pass that is not compiled.
 
     @classmethod
     def of(cls, width: int, hidden: int, heads: int, tokens: int, queries: int | None = None, beside: int = 0) -> Self:
@@ -119,7 +121,9 @@ class BlockStage(Stage):
         stored = 3 * tokens + 2 * queries + hidden  # q, k and v; attention's output; the residual; fc1's output
         statistics = 4 * self.queries * self.heads
         if not run.light:
-            stored += tokens + queries + hidden  # the outputs of both norms and of GELU
+            stored += hidden  # GELU's output
+        if not (run.light or (self.light_norms and not run.compiled)):
+            stored += tokens + queries  # the outputs of both norms
             statistics += 16 * self.tokens
         # The MLP's backward pass holds one more hidden layer and a branch's gradient. Attention's holds the
         # gradients of q, k and v, apart and joined, but by then the MLP's tensors are gone.

@@ -23,4 +23,4 @@ class RotaryEncoder(Encoder):
 
     def block(self, tokens: int) -> BlockStage:
         block = super().block(tokens)
-        return replace(block, parameters=block.parameters + self.width)
+        return replace(block, parameters=block.parameters + self.width, light_norms=True)

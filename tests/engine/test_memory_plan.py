@@ -152,9 +152,12 @@ def test_with_8_bit_moments_the_largest_models_fit_one_card_without_offloading(t
     assert states / plan.workload.trained_parameters <= 12.2
 
 
-def test_all_24_blocks_of_v_jepa_2_are_tuned_in_12_gb_and_the_activations_are_as_planned():
+@pytest.mark.parametrize(("recompute", "mib_a_clip"), [("none", 1400), ("light", 1000)])
+def test_all_24_blocks_of_v_jepa_2_are_tuned_in_12_gb_with_the_activations_that_are_planned(recompute, mib_a_clip):
     everything = {"encoder_depth": 24, "train_blocks": 24, "num_frames": 16, "input_size": 256}
-    plan = plan_for("few_videos_tuned", "finetune", gpu_memory=12 * 10**9, **everything)
+    plan = plan_for("few_videos_tuned", "finetune", gpu_memory=12 * 10**9, recompute=recompute, **everything)
     assert plan.fits and not plan.layout.offload_optimizer and plan.workload.trained_parameters > 300 * 10**6
-    counted = activation_peak(plan, plan.split().batch_size)
-    assert counted <= plan.memory.gpu["activations"] + plan.memory.gpu["buckets"] <= 1.1 * counted
+    clips = plan.split().batch_size
+    counted = activation_peak(plan, clips)
+    assert counted <= plan.memory.gpu["activations"] <= 1.1 * counted
+    assert counted <= (clips * mib_a_clip + 40) * 2**20

@@ -64,10 +64,11 @@ class Mlp(nn.Module):
 class Block(nn.Module):
     """A pre-norm block. All recomputation happens inside `forward`, so ZeRO-3 gathers it once per pass."""
 
-    def __init__(self, width: int, heads: int, hidden: int, eps: float = 1e-6, key_bias: bool = False) -> None:
+    def __init__(self, width: int, heads: int, hidden: int, eps: float = 1e-6, rotary: bool = False) -> None:
         super().__init__()
+        self.rotary = rotary
         self.norm1 = LayerNorm(width, eps)
-        self.attn = Attention(width, heads, key_bias)
+        self.attn = Attention(width, heads, key_bias=rotary)
         self.norm2 = LayerNorm(width, eps)
         self.mlp = Mlp(width, hidden)
         self.checkpointed = False
@@ -102,9 +103,9 @@ class Block(nn.Module):
         return x + branch if paths is None else torch.addcmul(x, branch, paths[:, 1, None, None])
 
 
-def stack_of_blocks(encoder: Encoder, width: int, depth: int, heads: int, key_bias: bool = False) -> nn.ModuleList:
+def stack_of_blocks(encoder: Encoder, width: int, depth: int, heads: int, rotary: bool = False) -> nn.ModuleList:
     hidden = encoder.mlp_width(width)
-    return nn.ModuleList(Block(width, heads, hidden, encoder.norm_eps, key_bias) for _ in range(depth))
+    return nn.ModuleList(Block(width, heads, hidden, encoder.norm_eps, rotary) for _ in range(depth))
 
 
 def configure_blocks(model: nn.Module, recompute: Recompute, *, compiled: bool = False) -> None:
@@ -114,7 +115,9 @@ def configure_blocks(model: nn.Module, recompute: Recompute, *, compiled: bool =
     light = recompute != "none" and not compiled  # The compiler picks what to recompute by itself.
     for number, block in enumerate(blocks):
         block.checkpointed = recompute == "all" or (isinstance(recompute, int) and number < recompute)
-        block.norm1.light = block.norm2.light = block.mlp.act.light = light
+        block.mlp.act.light = light
+        # V-JEPA 2's clips are long, so its norms are always recomputed: an eighth less memory for next to no time.
+        block.norm1.light = block.norm2.light = light or (block.rotary and not compiled)
         block.run = run
 
 

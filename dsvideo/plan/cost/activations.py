@@ -20,10 +20,8 @@ def activations(load: Workload, clips: int, recompute: Recompute, element: int, 
     clips *= load.pieces
     held = _input_bytes(load, clips, element)  # what is stored up to each stage
     turns = [Turn(0, _validation_bytes(load.held_out, clips, element) if load.held_out else 0, held)]
-    # A mixed clip is fp32.
-    run = Pass(
-        clips, element, recompute != "none" and not compiled, lingering=4 * clips * load.clip_bytes * load.feed.mixed
-    )
+    mixtures = 4 * clips * load.clip_bytes * load.feed.mixed  # They are fp32.
+    run = Pass(clips, element, recompute != "none" and not compiled, lingering=mixtures, compiled=compiled)
     to_checkpoint = load.checkpointed(recompute)
     for stage in load.stages:
         if stage.trains:
