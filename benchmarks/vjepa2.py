@@ -51,7 +51,7 @@ def compare_activations():
 
     alike, autocast = (one_more_clip(peer_activation_peak, autocast=autocast) for autocast in (False, True))
     print(f"activations of transformers: {alike:,.0f} MiB with bf16 weights, {autocast:,.0f} under autocast")
-    for recompute in ("none", "light"):
+    for recompute in ("none", "light", 3):
         ours = one_more_clip(activation_peak, recompute)
         print(
             f"with --recompute {recompute}: {ours:,.0f} MiB, or {ours / alike:.2f} and {ours / autocast:.2f} of those"

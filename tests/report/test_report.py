@@ -15,9 +15,10 @@ from matplotlib.figure import Figure
 from dsvideo.data.tools.synthetic import write_recordings
 from dsvideo.errors import UserError
 from dsvideo.report import charts, facts, thin
-from dsvideo.report.history import History, read_history
+from dsvideo.report.history import SCORES, History, read_history
 from dsvideo.report.page import render
 from dsvideo.report.runs import ReportedRun, read_runs
+from dsvideo.scores.timeline import TIMELINE
 from dsvideo.settings.load import FORMAT_VERSION
 
 PLAN = {
@@ -141,10 +142,14 @@ def test_memory_is_set_beside_the_plan_for_the_same_thing(tmp_path, device, size
     assert f"{450 / sizes['planned']:.0%} of the plan" in render([run])
 
 
-def test_a_long_run_keeps_its_spikes_and_skips_on_a_small_page():
+@pytest.mark.parametrize("timeline", [False, True])
+def test_a_long_run_keeps_its_spikes_and_skips_on_a_small_page(timeline):
     step, random = np.arange(1.0, 400_001), np.random.default_rng(0)
     columns = {key: random.uniform(1, 2, len(step)) for key in History().columns}
     columns |= {"step": step, "epoch": (step - 1) // 500, "clips": np.ones_like(step), "skipped": np.zeros_like(step)}
+    for score in SCORES:  # A run has the scores of clips or those of timelines.
+        if (score in TIMELINE.headline) != timeline:
+            columns[f"val_{score.key}"][:] = np.nan
     columns["loss"][[123_456, 200_001, 300_007]] = 50, 0.01, np.nan
     columns["skipped"][[7, 345_678]] = 1
     run = ReportedRun("long", "#000000", History(columns), None)

@@ -98,8 +98,10 @@ def _below_one_folder(listing: Listing) -> tuple[str, Texts]:
         root = ""
     elif any(name.startswith(("/", "../")) for name in names):
         root, names = "", [os.path.normpath(name if name.startswith("/") else root + name) for name in names]
-    shared = os.path.commonprefix(names)  # noqa: RUF071, as the next line cuts it back to a folder
-    shared = shared[: shared.rfind("/") + 1]
+    first, last = min(names, default=""), max(names, default="")  # What these two start with, all do.
+    shared = first[: first.rfind("/") + 1]
+    while not last.startswith(shared):
+        shared = shared[: shared.rfind("/", 0, -1) + 1]
     return root + shared, Texts.of((name[len(shared) :] for name in names), sys.getfilesystemencoding())
 
 

@@ -55,8 +55,7 @@ def bouts(draw, most):
 
 
 @given(truth=bouts(4000), layout=st.sampled_from(tools.BORIS), offset=st.sampled_from([0, 800, -30, 36_000_000]))
-@example(truth=[(2000, 2010, "groom")], layout=tools.BORIS[-1], offset=800)
-@example(truth=[(2000, 2010, "groom")], layout=tools.BORIS[-1], offset=-30)
+@example(truth=[(2000, 2010, "groom")], layout=tools.boris_project, offset=800)
 def test_boris_times_fall_to_the_right_moment_of_the_right_file(root, truth, layout, offset):
     index = read_events(root, layout(truth, A_AND_B, offset))
     expected = []

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from dsvideo.data.lists.read import read_index
 from dsvideo.data.splits.holdout import Holdout
+from dsvideo.data.splits.read import read_splits
 from dsvideo.errors import UserError
 from dsvideo.settings.reading import Reading
 from tests.data.lists.layouts import events, names, notes, read, save
