@@ -28,8 +28,9 @@ def add(folder: Path, command: str, staged: Mapping[str, Path]) -> None:
     """Call this before the staged files take their names. A kill in between then leaves every file vouched for."""
     files = {name: digests for name, digests in read(folder, command).items() if (folder / name).exists()}
     for name, partial in staged.items():
-        earlier = [digest(folder / name)] if name in files else []
-        files[name] = [*earlier, digest(partial)]
+        earlier = digest(folder / name) if name in files else None
+        if earlier != (new := digest(partial)):
+            files[name] = [earlier, new] if earlier else [new]
     write_text(_path(folder, command), json.dumps(_Manifest(files=files).model_dump(), indent=1))
 
 
