@@ -36,4 +36,5 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 def first_fault(error: "ValidationError") -> str:
     """Where in a file pydantic found its first fault, and what it is."""
     first = error.errors()[0]
-    return f"{'.'.join(map(str, first['loc']))[:80] or 'the content'}: {first['msg']}"
+    place = ".".join(map(str, first["loc"]))[:80] or "the content"
+    return f"{place}: {first['msg'].removeprefix('Value error, ')}"
