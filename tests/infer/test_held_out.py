@@ -184,7 +184,7 @@ def write_wide(path, labels):
     """A second for each label. Its colour shows only at the left edge, and only in the second's first half."""
     with av.open(str(path), "w") as file:
         stream = file.add_stream("libx264", rate=16, options={"preset": "ultrafast"})
-        stream.width, stream.height = 96, 32
+        stream.codec_context.width, stream.codec_context.height = 96, 32
         for label in labels:
             for moment in range(16):
                 frame = np.full((32, 96, 3), 100, np.uint8)

@@ -26,7 +26,8 @@ def shown(path, start=0.0, end=None, fps=None, **video):
 def save(path, frames, codec):
     with av.open(path, "w") as file:
         stream = file.add_stream(codec, 25)
-        stream.width, stream.height, stream.pix_fmt = frames[0].width, frames[0].height, frames[0].format.name
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = frames[0].width, frames[0].height, frames[0].format.name
         for frame in frames:
             file.mux(stream.encode(frame))
         file.mux(stream.encode())
