@@ -143,5 +143,5 @@ def _readers(video: Video, decoder: str) -> list[Callable[[], Reader]]:
 
 
 def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         return file.read(1024)
