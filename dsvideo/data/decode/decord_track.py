@@ -13,7 +13,7 @@ from av.video.frame import PictureType
 
 from dsvideo.data.decode.demux import INDEXED
 from dsvideo.data.decode.pixels import display_matrix
-from dsvideo.data.decode.reader import LONG_FRAMES, DecodeError
+from dsvideo.data.decode.reader import LONG_FRAMES, DecodeError, first_bytes
 from dsvideo.data.decode.track import Track
 
 BATCH = 16  # frames held at full size
@@ -75,8 +75,8 @@ def _vetted_track(path: Path) -> Track | None:
 
 
 def _is_matroska(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(4) == b"\x1a\x45\xdf\xa3"
+    with suppress(OSError):
+        return first_bytes(path).startswith(b"\x1a\x45\xdf\xa3")
     return False
 
 

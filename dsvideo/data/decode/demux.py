@@ -12,7 +12,7 @@ from av.container import InputContainer
 from av.format import Flags
 from av.stream import Discard, Disposition
 
-from dsvideo.data.decode.reader import NOMINAL_FPS, DecodeError
+from dsvideo.data.decode.reader import NOMINAL_FPS, DecodeError, first_bytes
 from dsvideo.data.decode.worker import heartbeat
 
 INDEXED = {"mov", "matroska"}  # containers in which seeking lands where it should
@@ -97,8 +97,7 @@ def open_local(path: Path) -> InputContainer:
 
 def _norpix_rate(path: Path) -> float | None:
     """FFmpeg takes a Norpix sequence for a row of JPEGs, and passes over its header."""
-    with path.open("rb") as file:
-        header = file.read(592).ljust(592)
+    header = first_bytes(path).ljust(592)
     (rate,) = struct.unpack_from("<d", header, 584)
     return rate if header.startswith(b"\xed\xfe\0\0") and 0.001 <= rate <= 10**6 else None
 

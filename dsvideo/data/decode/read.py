@@ -15,7 +15,7 @@ import numpy as np
 from dsvideo.data.decode.decord_track import Declined, DecordTrack
 from dsvideo.data.decode.demux import Demuxer
 from dsvideo.data.decode.frame_folder import FrameFolder, TiffStack
-from dsvideo.data.decode.reader import DecodeError, Reader
+from dsvideo.data.decode.reader import DecodeError, Reader, first_bytes
 from dsvideo.data.decode.span import OutOfRange, Span
 from dsvideo.data.decode.track import Track
 from dsvideo.data.video import Video
@@ -90,7 +90,7 @@ def with_reader(video: Video, use: Callable[[Reader, Span], T], decoder: str = "
 def is_video(path: Path) -> bool:
     """Whether a file holds moving pictures, whatever it is called. A playlist does not: it is text."""
     with suppress(OSError, av.FFmpegError, DecodeError):
-        head = _head(path) if path.is_file() else b""
+        head = first_bytes(path) if path.is_file() else b""
         if head.startswith(_TIFF):
             with closing(TiffStack(path)) as stack:
                 return stack.frames > 1
@@ -130,7 +130,7 @@ def _readers(video: Video, decoder: str) -> list[Callable[[], Reader]]:
             return [partial(FrameFolder, path)]
         if not path.stat().st_size:
             raise UnreadableVideo(video.path, "it is empty")
-        if _head(path).startswith(_TIFF):
+        if first_bytes(path).startswith(_TIFF):
             return [partial(TiffStack, path)]
     except (FileNotFoundError, ValueError):
         raise UnreadableVideo(video.path, MISSING) from None
@@ -140,8 +140,3 @@ def _readers(video: Video, decoder: str) -> list[Callable[[], Reader]]:
     decord = partial(DecordTrack, path)
     # PyAV goes first by default, because it is the faster on every kind of file measured.
     return [decord, *pyav] if decoder == "decord" else [*pyav, decord]
-
-
-def _head(path: Path) -> bytes:
-    with path.open("rb", buffering=0) as file:
-        return file.read(1024)

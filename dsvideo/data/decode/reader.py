@@ -1,6 +1,7 @@
 """What every way of reading a video has in common."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -23,6 +24,12 @@ class Reader(Protocol):
         """RGB frames, (H, W, 3). `indices` rise strictly."""
 
     def close(self) -> None: ...
+
+
+def first_bytes(path: Path) -> bytes:
+    """Enough of a file to tell its kind. A buffer would read far more, and this is called for every clip."""
+    with path.open("rb", buffering=0) as file:
+        return file.read(1024)
 
 
 def end_of(last_time: float, fps: float) -> float:
