@@ -47,8 +47,8 @@ def with_metadata(folder: Listing, reading: Reading, known: Sequence[str], split
         listing = listing.noting(f'{path} leaves out {counted(len(unlisted), "video")}, such as "{min(unlisted)}".')
     if labelled or not folder.classes or listing.targets is not None:
         return listing
-    label_of = dict(zip(_paths(folder), folder.labels, strict=True))
-    labels = np.array([label_of.get(listed[row], NO_LABEL) for row in rows], folder.labels.dtype)
+    places = np.array([on_disk.get(listed[row], -1) for row in rows])
+    labels = np.where(places < 0, NO_LABEL, folder.labels[places])
     listing = listing.but(labels=labels, classes=folder.classes, ordered=False)
     return listing.noting(f"{path} gives no labels, so the subfolders give the classes.")
 
