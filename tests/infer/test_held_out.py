@@ -5,7 +5,6 @@ import json
 import shutil
 from pathlib import Path
 
-import av
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -19,6 +18,7 @@ from dsvideo.infer.options import EvaluateOptions
 from dsvideo.runs.origins import Origins
 from dsvideo.weights.files.native import read_metadata
 from dsvideo.weights.load import open_weights
+from tests.data.decode import films
 from tests.train.runs import column
 from tests.weights.tiny import CLASSIFIER, make, save
 
@@ -182,15 +182,10 @@ def test_a_corrected_label_is_refused_with_advice_that_trains_on_it(study):
 
 def write_wide(path, labels):
     """A second for each label. Its colour shows only at the left edge, and only in the second's first half."""
-    with av.open(str(path), "w") as file:
-        stream = file.add_stream("libx264", rate=16, options={"preset": "ultrafast"})
-        stream.codec_context.width, stream.codec_context.height = 96, 32
-        for label in labels:
-            for moment in range(16):
-                frame = np.full((32, 96, 3), 100, np.uint8)
-                frame[:, :24, label] = 230 if moment < 8 else 100
-                file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
-        file.mux(stream.encode())
+    images = np.full((len(labels), 16, 32, 96, 3), 100, np.uint8)
+    for second, label in enumerate(labels):
+        images[second, :8, :, :24, label] = 230
+    films.write(Path(path), images=np.concatenate(images), rate=16, options={"preset": "ultrafast"})
 
 
 @pytest.mark.parametrize(("sampling", "rate"), [("dense", 4), ("segments", 1)])

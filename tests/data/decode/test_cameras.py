@@ -16,7 +16,7 @@ from dsvideo.data.segments import cut_into_segments
 from dsvideo.data.video import Video
 from dsvideo.errors import UnreadableVideo, UserError
 from dsvideo.settings.reading import Reading
-from tests.data.decode.films import after_its_sound, bare_jpegs, numbers, picture, probe, write
+from tests.data.decode.films import add_video, after_its_sound, bare_jpegs, numbers, picture, probe, write
 
 
 def shown(path, start=0.0, end=None, fps=None, **video):
@@ -25,9 +25,7 @@ def shown(path, start=0.0, end=None, fps=None, **video):
 
 def save(path, frames, codec):
     with av.open(path, "w") as file:
-        stream = file.add_stream(codec, 25)
-        encoder = stream.codec_context
-        encoder.width, encoder.height, encoder.pix_fmt = frames[0].width, frames[0].height, frames[0].format.name
+        stream = add_video(file, codec, (frames[0].width, frames[0].height), frames[0].format.name)
         for frame in frames:
             file.mux(stream.encode(frame))
         file.mux(stream.encode())

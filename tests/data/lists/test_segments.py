@@ -1,10 +1,10 @@
-import av
 import numpy as np
 import pytest
 
 from dsvideo.data.decode.read import read_frames
 from dsvideo.data.segments import cut_into_segments, long_files_note
 from dsvideo.errors import UserError
+from tests.data.decode.films import write
 from tests.data.lists.layouts import read
 
 
@@ -13,12 +13,8 @@ def root(tmp_path_factory):
     """long.mp4 lasts 64 seconds at 2 frames a second, and each frame is brighter than the last."""
     folder = tmp_path_factory.mktemp("segments")
     (folder / "broken.mp4").touch()
-    with av.open(str(folder / "long.mp4"), "w") as file:
-        stream = file.add_stream("libx264", 2, options={"crf": "0", "threads": "1"})
-        stream.codec_context.width = stream.codec_context.height = 16
-        for number in range(128):
-            file.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((16, 16, 3), 2 * number, np.uint8))))
-        file.mux(stream.encode())
+    images = [np.full((16, 16, 3), 2 * number, np.uint8) for number in range(128)]
+    write(folder / "long.mp4", images=images, rate=2, options={"crf": "0"})
     return folder
 
 
